@@ -1,0 +1,1 @@
+//! The DataNode side of the client: reading and writing the contents of files.
