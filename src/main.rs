@@ -1,1 +1,5 @@
+//! Apache HDFS as a Linux filesystem.
+
+mod metrics;
+
 fn main() {}
