@@ -1,0 +1,123 @@
+//! What the NameNode knows of one file.
+
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+
+use super::proto::{EcPolicy, HdfsFileStatus};
+
+/// More owners and groups than clusters usually have. Past it, sharing starts afresh.
+const MOST_SHARED_NAMES: usize = 16_384;
+
+const HAS_ACL: u32 = 1;
+const HAS_CRYPT: u32 = 2;
+const SNAPSHOT_ENABLED: u32 = 8;
+/// Hadoop 2 has no flags field, and sends the first flags in the mode from this bit up.
+const FLAGS_IN_MODE: u32 = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    File,
+    Directory,
+    Symlink,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileStatus {
+    /// Unique over a viewfs too; 0 for a `.snapshot` directory.
+    pub file_id: u64,
+    pub kind: FileKind,
+    pub length: u64,
+    /// The permission bits and the sticky bit.
+    pub mode: u16,
+    pub owner: Arc<str>,
+    pub group: Arc<str>,
+    pub mtime_ms: i64,
+    pub atime_ms: i64,
+    pub replication: u16,
+    pub block_size: u64,
+    pub children: u32,
+    pub storage_policy: u8,
+    pub has_acl: bool,
+    pub encrypted: bool,
+    pub snapshottable: bool,
+    pub ec_policy: Option<Arc<str>>,
+    pub symlink: Option<Box<str>>,
+}
+
+impl From<&HdfsFileStatus> for FileStatus {
+    fn from(wire: &HdfsFileStatus) -> Self {
+        let flags = wire.flags | (wire.permission.perm >> FLAGS_IN_MODE) & (HAS_ACL | HAS_CRYPT);
+        let text = String::from_utf8_lossy;
+        Self {
+            file_id: wire.file_id,
+            kind: match wire.file_type {
+                1 => FileKind::Directory,
+                3 => FileKind::Symlink,
+                _ => FileKind::File,
+            },
+            length: wire.length,
+            mode: (wire.permission.perm & 0o1777) as u16,
+            owner: shared_name(&text(&wire.owner)),
+            group: shared_name(&text(&wire.group)),
+            mtime_ms: wire.modification_time,
+            atime_ms: wire.access_time,
+            replication: wire.block_replication.try_into().unwrap_or(u16::MAX),
+            block_size: wire.blocksize,
+            children: wire.children_num.try_into().unwrap_or(0),
+            storage_policy: wire.storage_policy.try_into().unwrap_or(0),
+            has_acl: flags & HAS_ACL != 0,
+            encrypted: flags & HAS_CRYPT != 0 || wire.file_encryption_info.is_some(),
+            snapshottable: flags & SNAPSHOT_ENABLED != 0,
+            ec_policy: wire.ec_policy.as_deref().map(policy_name),
+            symlink: wire.symlink.as_deref().map(|target| text(target).into()),
+        }
+    }
+}
+
+fn policy_name(policy: &EcPolicy) -> Arc<str> {
+    shared_name(match (&policy.name, policy.id) {
+        (Some(name), _) => name,
+        (None, 1) => "RS-6-3-1024k",
+        (None, 2) => "RS-3-2-1024k",
+        (None, 3) => "RS-LEGACY-6-3-1024k",
+        (None, 4) => "XOR-2-1-1024k",
+        (None, 5) => "RS-10-4-1024k",
+        (None, _) => "unknown",
+    })
+}
+
+/// One allocation for a name, however many cached statuses carry it.
+fn shared_name(name: &str) -> Arc<str> {
+    static NAMES: LazyLock<Mutex<HashSet<Arc<str>>>> = LazyLock::new(Mutex::default);
+    let mut names = NAMES.lock();
+    if let Some(known) = names.get(name) {
+        return known.clone();
+    }
+    if names.len() >= MOST_SHARED_NAMES {
+        names.clear();
+    }
+    let name = Arc::<str>::from(name);
+    names.insert(name.clone());
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hdfs::proto::Permission;
+
+    #[test]
+    fn flags_in_the_mode_are_not_permissions() {
+        let status = FileStatus::from(&HdfsFileStatus {
+            file_type: 1,
+            permission: Permission { perm: 0o11750 },
+            children_num: -1,
+            ..Default::default()
+        });
+        assert_eq!((status.kind, status.mode), (FileKind::Directory, 0o1750));
+        assert_eq!((status.has_acl, status.encrypted), (true, false));
+        assert_eq!(status.children, 0);
+    }
+}
