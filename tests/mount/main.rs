@@ -1,0 +1,6 @@
+//! Mounting, reading and writing, with Hadoop's Java client on the other side.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod harness;

@@ -1,0 +1,47 @@
+//! What all end-to-end tests share: real clusters, real mounts, and Hadoop's Java client as witness.
+
+// Each test binary uses its own part.
+#![allow(dead_code, unused_imports)]
+
+mod cluster;
+mod janitor;
+mod mount;
+mod relay;
+mod sandbox;
+mod seeded;
+mod shell;
+mod wait;
+mod witness;
+
+pub use cluster::{Cluster, ClusterBuilder, Scratch};
+pub use janitor::Janitor;
+pub use mount::{Mount, MountBuilder, is_mounted};
+pub use relay::Relay;
+pub use sandbox::{ALICE, BOB, SHARED_GROUP, User, binary, temp_dir};
+pub use seeded::{assert_same, seeded, seeded_at};
+pub use shell::{Outcome, Run, bash, sh};
+pub use wait::{PATIENCE, eventually, eventually_some, within};
+pub use witness::{Block, Status, Witness, Writer};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// The errno of a call that must have failed.
+#[track_caller]
+pub fn errno<T>(result: std::io::Result<T>) -> i32 {
+    let error = result.err().expect("the call should have failed");
+    error.raw_os_error().expect("an error with an errno")
+}
+
+/// Closes a file and reports the result, which dropping it would hide.
+pub fn close(file: std::fs::File) -> std::io::Result<()> {
+    Ok(nix::unistd::close(file)?)
+}
+
+/// A field of /proc/PID/status, such as `VmRSS`, in bytes.
+pub fn memory_of(pid: u32, field: &str) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    let kib: usize = line.split_whitespace().nth(1).unwrap().parse().unwrap();
+    kib * KIB
+}

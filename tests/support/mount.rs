@@ -1,0 +1,348 @@
+//! A mount that is checked and cleaned up when it goes out of scope.
+
+use super::{Cluster, Janitor, PATIENCE, Relay, Run, Scratch, User, bash, temp_dir, within};
+use nix::mount::{MntFlags, umount2};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+use tempfile::TempDir;
+
+#[derive(Clone)]
+pub struct MountBuilder {
+    cluster: Cluster,
+    authority: Option<String>,
+    dir: Option<String>,
+    options: Vec<String>,
+    env: Vec<(String, OsString)>,
+    settings: Vec<(String, String)>,
+    user: Option<User>,
+    relayed: bool,
+    lifetime: Duration,
+}
+
+impl MountBuilder {
+    /// Mounts this existing HDFS directory in place of a new scratch one.
+    pub fn dir(mut self, path: &str) -> Self {
+        self.dir = Some(path.to_owned());
+        self
+    }
+
+    /// The URI without its path, such as a Router's or `viewfs://table`.
+    pub fn via(mut self, uri: &str) -> Self {
+        self.authority = Some(uri.to_owned());
+        self
+    }
+
+    /// Reaches the NameNode through `Mount::relay`.
+    pub fn relayed(mut self) -> Self {
+        self.relayed = true;
+        self
+    }
+
+    /// One or more `-o` options.
+    pub fn option(mut self, option: impl Into<String>) -> Self {
+        self.options.push(option.into());
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.to_owned(), value.as_ref().to_owned()));
+        self
+    }
+
+    /// A Hadoop setting for this mount alone.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.settings.push((key.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Root mounts, but is an ordinary user to HDFS.
+    pub fn hdfs_user(self, name: &str) -> Self {
+        self.env("HADOOP_USER_NAME", name)
+    }
+
+    /// An ordinary user mounts. The kernel then lets only that user in: use `Mount::bash`.
+    pub fn local_user(mut self, user: User) -> Self {
+        self.user = Some(user);
+        self
+    }
+
+    /// After this time the daemon is killed, which frees a test that hangs in the mount.
+    pub fn lifetime(mut self, limit: Duration) -> Self {
+        self.lifetime = limit;
+        self
+    }
+
+    #[track_caller]
+    pub fn mount(self) -> Mount {
+        let mut mount = self.prepare();
+        mount.start();
+        mount
+    }
+
+    /// Everything but the daemon: for tests that run `Mount::command` in their own way.
+    pub fn prepare(mut self) -> Mount {
+        let scratch = self.dir.is_none().then(|| self.cluster.scratch());
+        let dir = self.dir.as_deref().or(scratch.as_deref()).unwrap();
+        let relay = self
+            .relayed
+            .then(|| Relay::to_namenode(self.cluster.port()));
+        let authority = self.authority.take().or(relay.as_ref().map(Relay::uri));
+        let local = temp_dir();
+        for name in ["mnt", "staging"] {
+            let path = local.path().join(name);
+            let mode = if name == "mnt" { 0o755 } else { 0o700 };
+            let mut builder = fs::DirBuilder::new();
+            std::os::unix::fs::DirBuilderExt::mode(&mut builder, mode);
+            builder.create(&path).unwrap();
+            self.user.inspect(|user| user.own(&path));
+        }
+        let has_settings = !self.settings.is_empty();
+        Mount {
+            uri: authority.unwrap_or(self.cluster.uri().to_owned()) + dir,
+            dir: dir.to_owned(),
+            point: local.path().join("mnt"),
+            conf: has_settings.then(|| self.cluster.conf_with(&self.settings)),
+            daemon: None,
+            relay,
+            _scratch: scratch,
+            local,
+            recipe: self,
+        }
+    }
+}
+
+/// Dropping it unmounts, and fails the test if the daemon panicked, died or does not end cleanly.
+pub struct Mount {
+    uri: String,
+    dir: String,
+    point: PathBuf,
+    conf: Option<TempDir>,
+    daemon: Option<(Child, Janitor)>,
+    relay: Option<Relay>,
+    _scratch: Option<Scratch>,
+    local: TempDir,
+    recipe: MountBuilder,
+}
+
+impl Mount {
+    /// A new, empty directory of the shared cluster, mounted by root with default options.
+    #[track_caller]
+    pub fn new() -> Mount {
+        Mount::on(&Cluster::shared()).mount()
+    }
+
+    pub fn on(cluster: &Cluster) -> MountBuilder {
+        MountBuilder {
+            cluster: cluster.clone(),
+            authority: None,
+            dir: None,
+            options: Vec::new(),
+            env: Vec::new(),
+            settings: Vec::new(),
+            user: None,
+            relayed: false,
+            lifetime: Duration::from_secs(600),
+        }
+    }
+
+    pub fn shared() -> MountBuilder {
+        Mount::on(&Cluster::shared())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.point
+    }
+
+    /// The local path of a name in the mount.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.point.join(name)
+    }
+
+    /// The HDFS path of a name in the mount, or with "" of its root.
+    pub fn hdfs(&self, name: &str) -> String {
+        match name {
+            "" => self.dir.clone(),
+            _ => format!("{}/{name}", self.dir.trim_end_matches('/')),
+        }
+    }
+
+    pub fn uri(&self) -> &str {
+        &self.uri
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.recipe.cluster
+    }
+
+    pub fn java(&self) -> super::Witness {
+        self.cluster().java()
+    }
+
+    pub fn relay(&self) -> &Relay {
+        self.relay.as_ref().expect("a mount made with relayed()")
+    }
+
+    pub fn staging_dir(&self) -> PathBuf {
+        self.local.path().join("staging")
+    }
+
+    pub fn log(&self) -> String {
+        let bytes = fs::read(self.local.path().join("log")).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.daemon.as_ref().expect("a running daemon").0.id()
+    }
+
+    /// A script that runs in the mount's root, as the mounting user. `$M` is that root.
+    pub fn bash(&self, script: &str) -> Command {
+        let mut command = bash(&format!("cd \"$M\"\n{script}"));
+        command.env("M", self.root()).current_dir("/");
+        if let Some(user) = self.recipe.user {
+            user.apply(&mut command);
+        }
+        command
+    }
+
+    /// The output of a script that must succeed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.bash(script).ok()
+    }
+
+    /// `hdfs-fuse mount` with this mount's arguments, without `-f`.
+    pub fn command(&self) -> Command {
+        let mut command = self.cluster().hdfs_fuse();
+        command.args(["mount", &self.uri]).arg(self.root());
+        let mut options = self.recipe.options.join(",");
+        if !options.contains("staging_dir=") {
+            options += &format!(",staging_dir={}", self.staging_dir().display());
+        }
+        command.args(["-o", options.trim_start_matches(',')]);
+        if let Some(conf) = &self.conf {
+            command.env("HADOOP_CONF_DIR", conf.path());
+        }
+        if let Some(user) = self.recipe.user {
+            user.apply(&mut command);
+        }
+        command.envs(self.recipe.env.clone()).current_dir("/");
+        command
+    }
+
+    /// Starts the daemon: again, after `kill` or `unmount`.
+    #[track_caller]
+    pub fn start(&mut self) {
+        assert!(self.daemon.is_none(), "the daemon is running already");
+        let mut options = File::options();
+        let path = self.local.path().join("log");
+        let log = options.create(true).append(true).open(path).unwrap();
+        let mut command = self.command();
+        command.arg("-f").stdin(Stdio::null());
+        command.stdout(log.try_clone().unwrap()).stderr(log);
+        let child = command.spawn().unwrap();
+        let pid = child.id().to_string();
+        let janitor = Janitor::new(self.recipe.lifetime, "kill -9 $1", &[pid.as_ref()]);
+        let point = self.point.clone();
+        let (child, _) = self.daemon.insert((child, janitor));
+        let answers = || {
+            let error = fs::metadata(&point).err();
+            error.and_then(|error| error.raw_os_error()) != Some(libc::ENOTCONN)
+        };
+        let live = within(PATIENCE, || match child.try_wait().unwrap() {
+            Some(_) => Some(false),
+            None => (is_mounted(&point) && answers() && is_mounted(&point)).then_some(true),
+        });
+        assert!(live == Some(true), "the mount did not come up");
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    /// Waits for the daemon to end.
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        let (child, janitor) = self.daemon.as_mut().expect("a running daemon");
+        let status = within(PATIENCE, || child.try_wait().unwrap());
+        let status = status.expect("the daemon should have ended");
+        janitor.dismiss();
+        self.daemon = None;
+        status
+    }
+
+    /// `kill -9`, which leaves a dead mount point.
+    pub fn kill(&mut self) {
+        self.signal(Signal::SIGKILL);
+        self.wait();
+    }
+
+    /// Unmounts, and checks that the daemon ends well.
+    #[track_caller]
+    pub fn unmount(&mut self) {
+        // A process that another test is forking holds our files for a moment.
+        let done = within(Duration::from_secs(20), || {
+            let result = umount2(self.root(), MntFlags::empty());
+            (result != Err(nix::Error::EBUSY)).then_some(result)
+        });
+        assert_eq!(done, Some(Ok(())), "umount failed, or stayed busy (None)");
+        let status = self.wait();
+        assert!(status.success(), "the daemon ended with {status}");
+        assert!(!is_mounted(self.root()), "a mount is left over");
+    }
+
+    /// A field of the daemon's /proc/PID/status, such as `VmRSS` or `VmHWM`, in bytes.
+    pub fn memory(&self, field: &str) -> usize {
+        super::memory_of(self.pid(), field)
+    }
+
+    pub fn open_descriptors(&self) -> usize {
+        let dir = format!("/proc/{}/fd", self.pid());
+        fs::read_dir(dir).unwrap().count()
+    }
+
+    fn check_and_unmount(&mut self) {
+        if self.daemon.is_some() {
+            self.unmount();
+        }
+        assert!(!self.log().contains("panicked"), "the daemon panicked");
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let failing = std::thread::panicking();
+        let check = std::panic::AssertUnwindSafe(|| self.check_and_unmount());
+        let failure = (!failing).then(|| std::panic::catch_unwind(check).err());
+        let failure = failure.flatten();
+        if let Some((mut child, mut janitor)) = self.daemon.take() {
+            janitor.dismiss();
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+        // Removing the local directory must never reach into HDFS.
+        while umount2(self.root(), MntFlags::MNT_DETACH).is_ok() {}
+        if failing || failure.is_some() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            let last = lines[lines.len().saturating_sub(60)..].join("\n");
+            eprintln!("--- the log of the mount of {} ends:\n{last}", self.uri);
+        }
+        if let Some(failure) = failure {
+            std::panic::resume_unwind(failure);
+        }
+    }
+}
+
+/// Asks the mount table, so it works for a dead mount too.
+pub fn is_mounted(point: &Path) -> bool {
+    let table = fs::read("/proc/self/mounts").unwrap();
+    let point = point.to_str().unwrap().replace(' ', "\\040");
+    let is_it = |line: &str| line.split(' ').nth(1) == Some(&point);
+    String::from_utf8_lossy(&table).lines().any(is_it)
+}
