@@ -1,0 +1,305 @@
+//! The NameNode's edit log, which HDFS calls inotify. Only the superuser may read it.
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::proto::{Empty, Permission};
+use super::requests::Wrapped;
+use super::rpc::Lane;
+use super::{Client, Error, ErrorKind, FileKind, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edits {
+    /// -1, like `last_txid`, when there was nothing new.
+    pub first_txid: i64,
+    pub last_txid: i64,
+    /// The last durable transaction.
+    pub sync_txid: i64,
+    pub batches: Vec<EditBatch>,
+}
+
+/// The edits of one transaction.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EditBatch {
+    pub txid: i64,
+    pub edits: Vec<Edit>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    Create {
+        path: String,
+        kind: FileKind,
+        overwrite: bool,
+        time_ms: i64,
+        mode: u16,
+        owner: String,
+        group: String,
+    },
+    /// A concat gives no length.
+    Close {
+        path: String,
+        length: Option<u64>,
+        time_ms: i64,
+    },
+    Append {
+        path: String,
+    },
+    Truncate {
+        path: String,
+        length: u64,
+        time_ms: i64,
+    },
+    Rename {
+        from: String,
+        to: String,
+        time_ms: i64,
+    },
+    Unlink {
+        path: String,
+        time_ms: i64,
+    },
+    Metadata {
+        path: String,
+        change: MetadataChange,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MetadataChange {
+    Times {
+        mtime_ms: Option<i64>,
+        atime_ms: Option<i64>,
+    },
+    Mode(u16),
+    Owner,
+    Replication,
+    Acl,
+    Xattr,
+}
+
+#[derive(Message)]
+pub(super) struct Txid {
+    #[prost(int64, required, tag = "1")]
+    pub txid: i64,
+}
+
+#[derive(Message)]
+pub(super) struct EventList {
+    #[prost(int64, required, tag = "2")]
+    first_txid: i64,
+    #[prost(int64, required, tag = "3")]
+    last_txid: i64,
+    #[prost(int64, required, tag = "4")]
+    sync_txid: i64,
+    #[prost(message, repeated, tag = "5")]
+    batches: Vec<EventBatch>,
+}
+
+#[derive(Message)]
+struct EventBatch {
+    #[prost(int64, required, tag = "1")]
+    txid: i64,
+    #[prost(message, repeated, tag = "2")]
+    events: Vec<Event>,
+}
+
+#[derive(Message)]
+struct Event {
+    #[prost(int32, required, tag = "1")]
+    kind: i32,
+    #[prost(bytes = "bytes", required, tag = "2")]
+    contents: Bytes,
+}
+
+#[derive(Message)]
+struct CreateEvent {
+    #[prost(int32, required, tag = "1")]
+    kind: i32,
+    #[prost(string, required, tag = "2")]
+    path: String,
+    #[prost(int64, required, tag = "3")]
+    time: i64,
+    #[prost(string, required, tag = "4")]
+    owner: String,
+    #[prost(string, required, tag = "5")]
+    group: String,
+    #[prost(message, required, tag = "6")]
+    permission: Permission,
+    #[prost(bool, tag = "9")]
+    overwrite: bool,
+}
+
+/// Close and truncate carry a length and a time, unlink only a time, append a flag.
+#[derive(Message)]
+struct PathEvent {
+    #[prost(string, required, tag = "1")]
+    path: String,
+    #[prost(int64, tag = "2")]
+    first: i64,
+    #[prost(int64, tag = "3")]
+    second: i64,
+}
+
+#[derive(Message)]
+struct RenameEvent {
+    #[prost(string, required, tag = "1")]
+    from: String,
+    #[prost(string, required, tag = "2")]
+    to: String,
+    #[prost(int64, required, tag = "3")]
+    time: i64,
+}
+
+#[derive(Message)]
+struct MetadataEvent {
+    #[prost(string, required, tag = "1")]
+    path: String,
+    #[prost(int32, required, tag = "2")]
+    kind: i32,
+    #[prost(int64, tag = "3")]
+    mtime: i64,
+    #[prost(int64, tag = "4")]
+    atime: i64,
+    #[prost(message, required, tag = "8")]
+    permission: Permission,
+}
+
+impl Client {
+    /// The last transaction written.
+    pub async fn current_txid(&self) -> Result<i64> {
+        let method = "getCurrentEditLogTxid";
+        let Txid { txid } = self.call_edit_log(method, &Empty {}).await?;
+        if txid < 0 {
+            let message = "the NameNode is not writing its edit log; check that it is active";
+            return Err(Error::new(ErrorKind::Unreachable, message));
+        }
+        Ok(txid)
+    }
+
+    /// About a thousand edits at most, from `txid` on.
+    pub async fn edits_from(&self, txid: i64) -> Result<Edits> {
+        let request = Txid { txid };
+        let Wrapped(list) = self.call_edit_log("getEditsFromTxid", &request).await?;
+        EventList::into_edits(list.ok_or_else(|| unreadable("it is missing"))?)
+    }
+
+    async fn call_edit_log<Reply: Message + Default>(
+        &self,
+        method: &'static str,
+        request: &impl Message,
+    ) -> Result<Reply> {
+        if !self.has_inode_paths() {
+            let message = "a Router or a viewfs has no edit log; name one nameservice in the URI";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.call_on(Lane::Control, method, request).await
+    }
+}
+
+impl EventList {
+    pub(super) fn into_edits(self) -> Result<Edits> {
+        let batches = self.batches.into_iter().map(|batch| {
+            let edits = batch.events.into_iter().map(to_edit);
+            let edits = edits.filter_map(|edit| edit.transpose());
+            Ok(EditBatch {
+                txid: batch.txid,
+                edits: edits
+                    .collect::<std::result::Result<_, _>>()
+                    .map_err(unreadable)?,
+            })
+        });
+        Ok(Edits {
+            first_txid: self.first_txid,
+            last_txid: self.last_txid,
+            sync_txid: self.sync_txid,
+            batches: batches.collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// `None` for a kind of event that a later Hadoop may add.
+fn to_edit(
+    Event { kind, contents }: Event,
+) -> std::result::Result<Option<Edit>, prost::DecodeError> {
+    Ok(Some(match kind {
+        0 => CreateEvent::decode(contents)?.into(),
+        3 => {
+            let RenameEvent { from, to, time } = RenameEvent::decode(contents)?;
+            Edit::Rename {
+                from,
+                to,
+                time_ms: time,
+            }
+        }
+        4 => MetadataEvent::decode(contents)?.into(),
+        1 | 2 | 5 | 6 => {
+            let PathEvent {
+                path,
+                first,
+                second,
+            } = PathEvent::decode(contents)?;
+            let (length, time_ms) = (u64::try_from(first).ok(), second);
+            match kind {
+                1 => Edit::Close {
+                    path,
+                    length,
+                    time_ms,
+                },
+                2 => Edit::Append { path },
+                5 => Edit::Unlink {
+                    path,
+                    time_ms: first,
+                },
+                _ => Edit::Truncate {
+                    path,
+                    length: length.unwrap_or(0),
+                    time_ms,
+                },
+            }
+        }
+        _ => return Ok(None),
+    }))
+}
+
+impl From<CreateEvent> for Edit {
+    fn from(event: CreateEvent) -> Self {
+        Self::Create {
+            path: event.path,
+            kind: match event.kind {
+                1 => FileKind::Directory,
+                2 => FileKind::Symlink,
+                _ => FileKind::File,
+            },
+            overwrite: event.overwrite,
+            time_ms: event.time,
+            mode: (event.permission.perm & 0o1777) as u16,
+            owner: event.owner,
+            group: event.group,
+        }
+    }
+}
+
+impl From<MetadataEvent> for Edit {
+    fn from(event: MetadataEvent) -> Self {
+        let changed = |time: i64| (time >= 0).then_some(time);
+        let change = match event.kind {
+            0 => MetadataChange::Times {
+                mtime_ms: changed(event.mtime),
+                atime_ms: changed(event.atime),
+            },
+            1 => MetadataChange::Replication,
+            2 => MetadataChange::Owner,
+            3 => MetadataChange::Mode((event.permission.perm & 0o1777) as u16),
+            4 => MetadataChange::Acl,
+            _ => MetadataChange::Xattr,
+        };
+        let path = event.path;
+        Self::Metadata { path, change }
+    }
+}
+
+fn unreadable(problem: impl std::fmt::Display) -> Error {
+    let message = format!("cannot read the NameNode's list of edits: {problem}");
+    Error::new(ErrorKind::Protocol, message)
+}

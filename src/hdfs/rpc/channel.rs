@@ -1,0 +1,214 @@
+//! One user's calls to one nameservice: connections on demand, retries and failover.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout, timeout_at};
+use tracing::{debug, info, warn};
+
+use super::connection::{Connection, lost};
+use super::exception::{Remedy, is_overload, remedy};
+use super::{Call, Nameservice, Peer};
+use crate::hdfs::security::{Authenticator, Identity};
+use crate::hdfs::{Backoff, Error, ErrorKind, Result};
+use crate::metrics::{self, Counter, Layer};
+
+/// A block report that a writer waits for usually arrives within a few milliseconds.
+const FIRST_PAUSE: Duration = Duration::from_millis(4);
+/// Bounds how long the mount stays paused after the cluster is back.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// How long a NameNode may be silent while there is another to ask.
+const LONGEST_SILENCE: Duration = Duration::from_secs(15);
+
+/// Each lane has its own connection, and only bulk calls queue for the limiter.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lane {
+    Bulk,
+    /// Lease renewal and the edit log.
+    Control,
+    /// A first call on the bulk connection, which fails as soon as no NameNode can be reached.
+    Greeting,
+}
+
+pub struct Channel {
+    pub nameservice: Arc<Nameservice>,
+    identity: Arc<Identity>,
+    idle: Duration,
+    /// For each NameNode, the bulk and the control connection.
+    slots: Vec<[Slot; 2]>,
+}
+
+#[derive(Default)]
+struct Slot {
+    open: Mutex<Option<Arc<Connection>>>,
+    /// Held while connecting. Keeps the last failure for the callers that queued behind it.
+    connecting: tokio::sync::Mutex<Option<(Instant, Error)>>,
+}
+
+impl Slot {
+    fn current(&self) -> Option<Arc<Connection>> {
+        self.open.lock().clone().filter(|open| open.is_open())
+    }
+}
+
+impl Channel {
+    pub const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+
+    pub fn new(nameservice: Arc<Nameservice>, identity: Arc<Identity>, idle: Duration) -> Self {
+        let slots = nameservice.endpoints.iter().map(|_| Default::default());
+        Self {
+            slots: slots.collect(),
+            nameservice,
+            identity,
+            idle,
+        }
+    }
+
+    /// Makes the call on the active NameNode, retrying for at most `limit`.
+    pub async fn call(&self, mut call: Call, lane: Lane, limit: Duration) -> Result<Bytes> {
+        let started = Instant::now();
+        let mut last_error = None;
+        let retrying = self.retry(&mut call, lane, limit, &mut last_error);
+        let outcome = timeout_at(started + limit, retrying).await.ok().flatten();
+        let outcome = outcome.unwrap_or_else(|| Err(self.timed_out(last_error, limit)));
+        let failed = outcome.is_err();
+        metrics::observe(Layer::NameNode, call.method, started.elapsed(), failed);
+        outcome
+    }
+
+    /// Returns `None` when the time is up.
+    async fn retry(
+        &self,
+        call: &mut Call,
+        lane: Lane,
+        limit: Duration,
+        last_error: &mut Option<Error>,
+    ) -> Option<Result<Bytes>> {
+        let (service, deadline) = (&self.nameservice, Instant::now() + limit);
+        let count = service.endpoints.len();
+        let patience = match count {
+            // Short of the limit, so that the next call does not inherit a dead connection.
+            1 => limit.mul_f32(0.9),
+            _ => (limit / 4).min(LONGEST_SILENCE),
+        };
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        let (mut failovers, mut any_answered) = (0, false);
+        loop {
+            let index = service.active();
+            let error = match self.attempt(index, call, lane, patience).await {
+                Err(error) if remedy(&error) != Remedy::GiveUp => error,
+                outcome => {
+                    self.note_answer(index);
+                    return Some(outcome);
+                }
+            };
+            let fails_over = remedy(&error) == Remedy::FailOver;
+            let error = error.context(format_args!("NameNode {}", service.endpoints[index]));
+            debug!("{} failed: {error}", call.method);
+            any_answered |= error.kind() != ErrorKind::Protocol && !error.class().is_empty();
+            if fails_over {
+                service.fail_over(index);
+                failovers += 1;
+            }
+            let tried_all = fails_over && failovers % count == 0;
+            if tried_all && !any_answered {
+                match (error.kind(), lane) {
+                    (ErrorKind::Protocol, _) => return Some(Err(error)),
+                    (_, Lane::Greeting) => return Some(Err(self.with_advice(error))),
+                    _ => {}
+                }
+            }
+            // The first round may only have found a connection that was closed while idle.
+            if tried_all && failovers > count && lane != Lane::Greeting {
+                self.note_outage(&error);
+            }
+            *last_error = Some(error);
+            if (tried_all || !fails_over) && !backoff.wait(deadline).await {
+                return None;
+            }
+            call.retries = call.retries.saturating_add(1);
+            Counter::Retries.add(1);
+        }
+    }
+
+    /// Makes the call once, on the NameNode with that index.
+    pub async fn attempt(
+        &self,
+        index: usize,
+        call: &Call,
+        lane: Lane,
+        patience: Duration,
+    ) -> Result<Bytes> {
+        let slot = &self.slots[index][usize::from(lane == Lane::Control)];
+        let connection = match slot.current() {
+            Some(connection) => connection,
+            // Boxed to keep the handshake out of the future of every call.
+            None => Box::pin(self.connect(slot, index, patience)).await?,
+        };
+        if lane != Lane::Bulk {
+            return connection.call(call, patience).await;
+        }
+        let permit = self.nameservice.limiter.acquire().await;
+        let outcome = connection.call(call, patience).await;
+        match &outcome {
+            Err(error) if error.class().is_empty() => drop(permit),
+            Err(error) => permit.finish(is_overload(error)),
+            Ok(_) => permit.finish(false),
+        }
+        outcome
+    }
+
+    async fn connect(&self, slot: &Slot, index: usize, limit: Duration) -> Result<Arc<Connection>> {
+        let queued = Instant::now();
+        let mut failure = slot.connecting.lock().await;
+        if let Some(connection) = slot.current() {
+            return Ok(connection);
+        } else if let Some((_, error)) = failure.as_ref().filter(|(when, _)| *when > queued) {
+            return Err(error.clone());
+        }
+        let peer = Peer {
+            endpoint: &self.nameservice.endpoints[index],
+            protocol: Self::PROTOCOL,
+            authenticator: Authenticator::User(&self.identity, &self.nameservice),
+        };
+        let limit = limit.min(LONGEST_SILENCE);
+        let opened = timeout(limit, Connection::open(&peer, self.idle)).await;
+        match opened.unwrap_or_else(|_| Err(lost(format!("no answer for {limit:.0?}")))) {
+            Ok(connection) => Ok(slot.open.lock().insert(Arc::new(connection)).clone()),
+            Err(error) => Err(failure.insert((Instant::now(), error)).1.clone()),
+        }
+    }
+
+    fn note_outage(&self, error: &Error) {
+        if !self.nameservice.failing.swap(true, Relaxed) {
+            warn!("no NameNode is serving, so calls wait: {error}");
+        }
+    }
+
+    fn note_answer(&self, index: usize) {
+        let service = &self.nameservice;
+        if service.failing.load(Relaxed) && service.failing.swap(false, Relaxed) {
+            info!("NameNode {} is serving", service.endpoints[index]);
+        }
+    }
+
+    fn timed_out(&self, last_error: Option<Error>, limit: Duration) -> Error {
+        let endpoint = &self.nameservice.endpoints[self.nameservice.active()];
+        let error = last_error.unwrap_or_else(|| lost(format!("NameNode {endpoint}: no reply")));
+        self.with_advice(error.context(format_args!("gave up after {limit:.0?}")))
+    }
+
+    fn with_advice(&self, error: Error) -> Error {
+        let step = match (error.kind(), error.class(), &self.nameservice.name) {
+            (ErrorKind::ReadOnly, ..) => "try again when `hdfs dfsadmin -safemode get` says OFF",
+            (_, "StandbyException", None) => "use the nameservice's name in the URI",
+            (_, "RetriableException" | "NotReplicatedYetException", _) => "try again later",
+            (.., Some(_)) => "check that one NameNode of the nameservice is up and active",
+            (.., None) => "check the address, and that the NameNode is running",
+        };
+        error.advise(step)
+    }
+}

@@ -1,0 +1,150 @@
+//! Java exceptions as typed errors.
+
+use crate::hdfs::{Error, ErrorKind as Kind};
+
+/// Hadoop reports these with general classes, so only their wording tells them apart.
+const PHRASES: &[(&str, Kind)] = &[
+    ("destination directory is not empty", Kind::NotEmpty),
+    (" must both be directories", Kind::NotADirectory),
+    (
+        " is a directory or file under source ",
+        Kind::InvalidArgument,
+    ),
+    (" can't be moved ", Kind::CrossDevice),
+    (
+        "no eligible destination in the same namespace",
+        Kind::CrossDevice,
+    ),
+    ("No matching attributes found", Kind::NoAttribute),
+    ("attributes provided was not found", Kind::NoAttribute),
+    ("The CREATE flag must be specified", Kind::NoAttribute),
+    ("The REPLACE flag must be specified", Kind::AlreadyExists),
+    ("The XAttr is too big", Kind::TooBig),
+    ("Cannot add additional XAttr", Kind::NoSpace),
+    (" operation has been rejected", Kind::Unsupported),
+    (" could only be written to ", Kind::NoSpace),
+    (" could only be replicated to ", Kind::NoSpace),
+    ("limit on maximum number of", Kind::FileTooLarge),
+    ("Exceeded the configured number of objects", Kind::NoSpace),
+    ("Pathname too long", Kind::NameTooLong),
+    ("Cannot find locations for ", Kind::NotFound),
+    (" is in a read only mount point", Kind::ReadOnly),
+    (
+        " is snapshottable and already has snapshots",
+        Kind::NotEmpty,
+    ),
+    ("Requested replication factor of ", Kind::InvalidArgument),
+    ("Specified block size is less than", Kind::InvalidArgument),
+];
+
+pub(super) fn to_error(class: &str, message: &str) -> Error {
+    let class = class.rsplit(['.', '$']).next().unwrap_or(class);
+    let ends = ["\n\tat ", "\nCaused by"].map(|trace| message.find(trace));
+    let end = ends.into_iter().flatten().min().unwrap_or(message.len());
+    let text = Some(message[..end].trim()).filter(|text| !text.is_empty());
+    let text = text.unwrap_or(class);
+    Error::new(kind_of(class, text), text.replace('\n', " ")).with_class(class)
+}
+
+fn kind_of(class: &str, text: &str) -> Kind {
+    let by_phrase = || {
+        let known = PHRASES.iter().find(|(phrase, _)| text.contains(phrase));
+        known.map(|&(_, kind)| kind)
+    };
+    match class.strip_suffix("Exception").unwrap_or(class) {
+        "FileNotFound" if text.starts_with("Path is not a file") => Kind::IsADirectory,
+        "FileNotFound" | "ReplicaNotFound" | "NoLocation" => Kind::NotFound,
+        "AccessControl" => kind_of_refusal(text),
+        "Authorization" => Kind::AccessDenied,
+        "Sasl" | "InvalidToken" | "GSS" => Kind::Unauthenticated,
+        "ParentNotDirectory" | "PathIsNotDirectory" => Kind::NotADirectory,
+        "FileAlreadyExists" => Kind::AlreadyExists,
+        "PathIsNotEmptyDirectory" => Kind::NotEmpty,
+        "NSQuotaExceeded" | "DSQuotaExceeded" | "QuotaByStorageTypeExceeded" => Kind::QuotaExceeded,
+        "PathComponentTooLong" => Kind::NameTooLong,
+        "MaxDirectoryItemsExceeded" => Kind::NoSpace,
+        "SafeMode" | "SnapshotAccessControl" => Kind::ReadOnly,
+        "Retriable" if text.contains("SafeModeException") => Kind::ReadOnly,
+        "Retriable" | "Standby" | "ObserverRetryOnActive" | "NotReplicatedYet" => Kind::Unreachable,
+        "AlreadyBeingCreated" | "RecoveryInProgress" => Kind::Busy,
+        "LeaseExpired" => Kind::Stale,
+        "XAttrNotFound" => Kind::NoAttribute,
+        "InvalidPath" => Kind::InvalidArgument,
+        "HadoopIllegalArgument" | "IllegalArgument" | "Acl" => {
+            by_phrase().unwrap_or(Kind::InvalidArgument)
+        }
+        "UnsupportedOperation" | "UnsupportedAction" | "RpcNoSuchMethod" | "UnresolvedPath" => {
+            Kind::Unsupported
+        }
+        "RpcNoSuchProtocol" | "VersionMismatch" => Kind::Protocol,
+        _ => by_phrase().unwrap_or(Kind::Other),
+    }
+}
+
+fn kind_of_refusal(text: &str) -> Kind {
+    let starts = |phrases: &[&str]| phrases.iter().any(|phrase| text.starts_with(phrase));
+    if starts(&["Permission denied. user=", "Permission denied by sticky"]) {
+        Kind::NotOwner
+    } else if starts(&["Permission denied"]) {
+        Kind::AccessDenied
+    } else if text.ends_with("(is not a directory)") {
+        Kind::NotADirectory
+    } else if starts(&["SIMPLE authentication is not enabled"]) {
+        Kind::Unauthenticated
+    } else if starts(&["User "]) && !text.starts_with("User doesn't have permission") {
+        // Only the superuser gives a file away, or to a group that its owner is not in.
+        Kind::NotOwner
+    } else {
+        Kind::AccessDenied
+    }
+}
+
+/// What a caller does about a failed attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Remedy {
+    GiveUp,
+    /// Ask the same NameNode again after a pause.
+    Wait,
+    /// Ask the next NameNode.
+    FailOver,
+}
+
+pub(super) fn remedy(error: &Error) -> Remedy {
+    match (error.class(), error.kind()) {
+        ("StandbyException" | "ObserverRetryOnActiveException", _) => Remedy::FailOver,
+        ("RetriableException" | "NotReplicatedYetException" | "SafeModeException", _) => {
+            Remedy::Wait
+        }
+        (_, Kind::Unreachable | Kind::Protocol) => Remedy::FailOver,
+        _ => Remedy::GiveUp,
+    }
+}
+
+/// Whether the NameNode says that it has more calls than it can serve.
+pub(super) fn is_overload(error: &Error) -> bool {
+    error.kind() == Kind::Unreachable
+        && (error.class() == "NotReplicatedYetException" || error.to_string().contains("too busy"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stack_trace_is_dropped() {
+        let class =
+            "org.apache.hadoop.hdfs.protocol.FSLimitException$PathComponentTooLongException";
+        let error = to_error(class, "Too long\n\tat org.apache.X(X.java:1)\n");
+        assert_eq!(error.kind(), Kind::NameTooLong);
+        assert_eq!(error.to_string(), "Too long");
+    }
+
+    #[test]
+    fn a_file_name_does_not_change_the_kind() {
+        let name = "/Path is not a file can't be moved (is not a directory)";
+        let missing = format!("File does not exist: {name}");
+        assert_eq!(kind_of("FileNotFoundException", &missing), Kind::NotFound);
+        let denied = format!("Permission denied: user=a, inode={name}");
+        assert_eq!(kind_of_refusal(&denied), Kind::AccessDenied);
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests of RPC against servers that misbehave.
