@@ -2,12 +2,14 @@
 
 mod pace;
 mod position;
+mod selection;
 
 use std::time::Instant;
 
 use crate::hdfs::{self, Client, EditBatch, Edits, Error, ErrorKind};
 use pace::{Pacer, Reply};
 pub use position::Position;
+pub use selection::{BadGlob, Globs, Selection};
 
 /// What one call to the NameNode brought.
 pub struct Update {
@@ -35,7 +37,7 @@ impl EditFeed {
     /// Starts after the newest transaction. Fails with `AccessDenied` or `Unsupported` where
     /// the log may not be read.
     pub async fn from_now(client: Client) -> hdfs::Result<Self> {
-        let txid = newest_txid(&client).await?;
+        let txid = client.current_txid().await?;
         // A Router answers the first call, and refuses only this one.
         client.edits_from(txid.saturating_add(1)).await?;
         Ok(Self::after(client, txid))
@@ -86,7 +88,7 @@ impl EditFeed {
         let edits = self.paced_call(self.cursor().saturating_add(1)).await?;
         // The cursor may be ahead of what is durable for a moment, but never of what is written.
         let ahead = (1..self.cursor()).contains(&edits.sync_txid);
-        if ahead && newest_txid(&self.client).await? < self.cursor() {
+        if ahead && self.client.current_txid().await? < self.cursor() {
             return self.start_over().await;
         }
         let gap = self.position.advance(&edits);
@@ -122,7 +124,7 @@ impl EditFeed {
     /// Moves to the end of a log that is not the one the cursor came from.
     async fn start_over(&mut self) -> hdfs::Result<Update> {
         let asked_at = Instant::now();
-        self.position = Position::after(newest_txid(&self.client).await?);
+        self.position = Position::after(self.client.current_txid().await?);
         Ok(Update {
             gap: true,
             batches: Vec::new(),
@@ -139,14 +141,4 @@ pub fn is_refusal(error: &Error) -> bool {
         error.kind(),
         ErrorKind::AccessDenied | ErrorKind::NotOwner | ErrorKind::Unsupported
     )
-}
-
-async fn newest_txid(client: &Client) -> hdfs::Result<i64> {
-    match client.current_txid().await? {
-        ..0 => Err(Error::new(
-            ErrorKind::Unreachable,
-            "the NameNode is not writing an edit log; check that the URI names the active one",
-        )),
-        txid => Ok(txid),
-    }
 }

@@ -1,0 +1,201 @@
+//! `hdfs-fuse watch`: prints the changes under a path, straight from the edit log.
+
+mod change;
+mod cursor;
+mod summary;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::feed::{self, BadGlob, EditFeed, Globs, Position, Selection, Update};
+use crate::hdfs::{self, Client, Uri};
+use change::Change;
+use cursor::CursorFile;
+use summary::Summary;
+
+/// How often the summary is printed, and a cursor that passed only others' changes is saved.
+const TICK: Duration = Duration::from_secs(1);
+/// How long a stop waits for output that nobody reads.
+const STOP_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// The HDFS path to watch, with everything under it; it need not exist yet
+    pub uri: String,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Start with the change that follows this transaction
+    #[arg(long, value_name = "TXID", conflicts_with = "cursor", value_parser = clap::value_parser!(i64).range(0..))]
+    since: Option<i64>,
+    /// Keep the position in this file, and resume from it
+    #[arg(long, value_name = "FILE")]
+    cursor: Option<PathBuf>,
+    #[command(flatten)]
+    globs: Globs,
+    /// Print running counts by kind and the busiest directory, instead of each change
+    #[arg(long)]
+    summary: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "cannot read the edit log, which only a NameNode gives, and only to the HDFS superuser \
+         ({0}); run as that user with the NameNode's URI, or use `hdfs-fuse mount` with \
+         inotifywait, which works for everyone"
+    )]
+    Refused(hdfs::Error),
+    #[error(transparent)]
+    Hdfs(hdfs::Error),
+    #[error(transparent)]
+    Glob(#[from] BadGlob),
+    #[error("--since {since} is in the future: the newest transaction is {newest}")]
+    Future { since: i64, newest: i64 },
+    #[error("cannot use the cursor file {path:?}: {cause}")]
+    Cursor { path: PathBuf, cause: String },
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+    #[error("cannot handle signals: {0}")]
+    Signals(io::Error),
+}
+
+impl From<hdfs::Error> for Error {
+    fn from(error: hdfs::Error) -> Self {
+        if feed::is_refusal(&error) {
+            Self::Refused(error)
+        } else {
+            Self::Hdfs(error)
+        }
+    }
+}
+
+pub async fn run(args: Args, client: Client, uri: Uri) -> Result<(), Error> {
+    let selection = Selection::new(uri.path(), &args.globs)?;
+    let mut cursor = args.cursor.map(|path| CursorFile::new(path, &uri));
+    let stored = cursor.as_mut().map(CursorFile::load).transpose()?.flatten();
+    let newest = EditFeed::from_now(client.clone()).await?.cursor();
+    let feed = match (stored, args.since) {
+        (Some(position), _) => EditFeed::resume(client, position),
+        (None, Some(since)) if since > newest => return Err(Error::Future { since, newest }),
+        (None, since) => EditFeed::after(client, since.unwrap_or(newest)),
+    };
+    let mut watch = Watch {
+        selection,
+        json: args.json,
+        summary: args.summary.then(Summary::default),
+        cursor,
+    };
+    let stop = stop_request().map_err(Error::Signals)?;
+    watch.settle(feed.position())?;
+    eprintln!("watching {uri} after transaction {}", feed.cursor());
+    match watch.follow(feed, stop).await {
+        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+struct Watch {
+    selection: Selection,
+    json: bool,
+    summary: Option<Summary>,
+    cursor: Option<CursorFile>,
+}
+
+impl Watch {
+    async fn follow(
+        &mut self,
+        mut feed: EditFeed,
+        mut stop: oneshot::Receiver<()>,
+    ) -> Result<(), Error> {
+        let mut failing = false;
+        let mut settled = Instant::now();
+        loop {
+            let after = feed.cursor();
+            let result = tokio::select! {
+                result = feed.next() => result,
+                _ = &mut stop => return self.settle(feed.position()),
+            };
+            let was_failing = std::mem::replace(&mut failing, result.is_err());
+            let printed = match result {
+                Ok(update) => self.report(after, &update)?,
+                Err(error) if feed::is_refusal(&error) => return Err(error.into()),
+                Err(error) if !was_failing => {
+                    eprintln!("{error}; still trying, from transaction {after}");
+                    false
+                }
+                Err(_) => false,
+            };
+            if printed || settled.elapsed() >= TICK {
+                self.settle(feed.position())?;
+                settled = Instant::now();
+            }
+        }
+    }
+
+    /// Prints or counts an update's changes, and says whether it printed any.
+    fn report(&mut self, after: i64, update: &Update) -> Result<bool, Error> {
+        let mut lines = String::new();
+        if update.gap {
+            lines += &line(&change::Gap { after }, self.json);
+        }
+        for batch in &update.batches {
+            let changes = batch.edits.iter();
+            let changes = changes.filter_map(|edit| Change::new(batch.txid, edit));
+            for change in changes.filter(|change| change.is_in(&self.selection)) {
+                match &mut self.summary {
+                    Some(summary) => summary.count(&change),
+                    None => lines += &line(&change, self.json),
+                }
+            }
+        }
+        print(&lines)?;
+        Ok(!lines.is_empty())
+    }
+
+    /// Saves the cursor after the output, so that a crash may repeat changes but never lose one.
+    fn settle(&mut self, position: Position) -> Result<(), Error> {
+        if let Some(totals) = self.summary.as_mut().and_then(Summary::news) {
+            print(&line(&totals, self.json))?;
+        }
+        let cursor = self.cursor.as_mut();
+        cursor.map_or(Ok(()), |cursor| cursor.save(position))
+    }
+}
+
+fn line(record: &(impl Display + Serialize), json: bool) -> String {
+    if json {
+        // Strings, numbers and maps with string keys always serialise.
+        serde_json::to_string(record).unwrap_or_default() + "\n"
+    } else {
+        format!("{record}\n")
+    }
+}
+
+fn print(lines: &str) -> Result<(), Error> {
+    let written = io::stdout().write_all(lines.as_bytes());
+    written.map_err(Error::Output)
+}
+
+/// Completes at SIGINT or SIGTERM.
+fn stop_request() -> io::Result<oneshot::Receiver<()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let (request, requested) = oneshot::channel();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        let _ = request.send(());
+        tokio::time::sleep(STOP_DEADLINE).await;
+        std::process::exit(1);
+    });
+    Ok(requested)
+}
