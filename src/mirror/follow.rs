@@ -1,0 +1,272 @@
+//! The mirror's main loop: gather hints, store them, run a round.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::hints::{Backlog, Hint, Hints};
+use super::journal::Checkpoint;
+use super::replica::Replica;
+use super::round::Round;
+use super::tree::Key;
+use super::{Error, check_source, fetch};
+use crate::feed::{self, EditFeed, Globs, Selection};
+use crate::hdfs::{self, Client};
+
+/// How often a cursor that has passed only others' changes is stored.
+const IDLE_CHECKPOINT: Duration = Duration::from_secs(5);
+const RETRY_FAILED_PATHS: Duration = Duration::from_secs(10);
+const RETRY_CLUSTER: Duration = Duration::from_secs(1);
+const SHORTEST_POLL: Duration = Duration::from_secs(1);
+/// Polling rests this many times as long as its last comparison took.
+const POLL_REST: u32 = 9;
+
+pub struct Mirror {
+    client: Client,
+    selection: Selection,
+    globs: Globs,
+    replica: Replica,
+    directory: PathBuf,
+    /// `None` while polling.
+    feed: Option<EditFeed>,
+    backlog: Backlog,
+    /// The newest transaction that the recent rounds can have seen.
+    seen_txid: i64,
+    compare_time: Duration,
+    /// The last checkpoint names work that a restart would repeat.
+    stored_work: bool,
+    last_checkpoint: Instant,
+    last_retry: Instant,
+}
+
+impl Mirror {
+    pub async fn start(
+        client: Client,
+        selection: Selection,
+        globs: Globs,
+        replica: Replica,
+        directory: PathBuf,
+    ) -> Result<Self, Error> {
+        let stored = replica.checkpoint().clone();
+        let mut mirror = Self {
+            client: client.clone(),
+            selection,
+            globs,
+            replica,
+            directory,
+            feed: None,
+            backlog: Backlog::default(),
+            seen_txid: 0,
+            compare_time: Duration::ZERO,
+            stored_work: true,
+            last_checkpoint: Instant::now(),
+            last_retry: Instant::now(),
+        };
+        // The cursor is taken before the first copy, so nothing that changes meanwhile is missed.
+        match (EditFeed::from_now(client.clone()).await, stored.position) {
+            (Ok(_), Some(position)) => mirror.feed = Some(EditFeed::resume(client, position)),
+            (Ok(feed), None) => mirror.feed = Some(feed),
+            (Err(error), _) if feed::is_refusal(&error) => mirror.poll_because(error),
+            (Err(error), _) => return Err(error.into()),
+        }
+        if stored.position.is_none() || stored.globs != mirror.globs {
+            mirror.backlog.pending.add("", Hint::DEEP);
+        }
+        mirror.backlog.pending.add_unfinished(&stored.hints);
+        mirror.audit()?;
+        Ok(mirror)
+    }
+
+    pub async fn run_once(mut self) -> Result<(), Error> {
+        // The second round takes up what was renamed under the first.
+        let rounds = if self.replica.scratch().is_some() {
+            2
+        } else {
+            1
+        };
+        for _ in 0..rounds {
+            self.gather().await?;
+            self.checkpoint()?;
+            self.round().await?;
+        }
+        self.gather().await?;
+        self.sweep(self.missing());
+        self.checkpoint()?;
+        self.replica.report.summarise(true);
+        match self.backlog.failed.iter().count() {
+            0 => Ok(()),
+            failures => Err(Error::Incomplete(failures)),
+        }
+    }
+
+    pub async fn run_for_ever(mut self) -> Result<(), Error> {
+        let mut first = true;
+        loop {
+            match self.step().await {
+                Ok(()) => self.replica.report.summarise(std::mem::take(&mut first)),
+                Err(error @ Error::Local(..)) => return Err(error),
+                Err(error) => {
+                    let message = format!("{error}; keeping the copy as it is, and still trying");
+                    self.replica.report.warn(message);
+                    tokio::time::sleep(RETRY_CLUSTER).await;
+                }
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<(), Error> {
+        if self.feed.is_none() && self.backlog.pending.is_empty() {
+            tokio::time::sleep(SHORTEST_POLL.max(self.compare_time * POLL_REST)).await;
+            self.compare_everything()?;
+        } else if !self.backlog.failed.is_empty() && self.last_retry.elapsed() >= RETRY_FAILED_PATHS
+        {
+            self.retry_failed()?;
+        }
+        self.gather().await?;
+        let busy = self.stored_work || !self.backlog.pending.is_empty();
+        if busy || self.last_checkpoint.elapsed() >= IDLE_CHECKPOINT {
+            self.checkpoint()?;
+        }
+        self.round().await
+    }
+
+    /// Turns the edit log, up to its end, into hints.
+    async fn gather(&mut self) -> Result<(), Error> {
+        while let Some(feed) = &mut self.feed {
+            let update = match feed.next().await {
+                Err(error) if feed::is_refusal(&error) => {
+                    self.poll_because(error);
+                    break;
+                }
+                update => update?,
+            };
+            for edit in update.batches.iter().flat_map(|batch| &batch.edits) {
+                self.backlog.note(edit, &self.selection);
+            }
+            if feed.cursor() >= self.seen_txid || update.gap {
+                self.backlog.recent = Hints::default();
+            }
+            if update.gap {
+                let message = format!(
+                    "the edit log has a gap before transaction {}; comparing the trees",
+                    feed.cursor()
+                );
+                self.replica.report.warn(message);
+                self.compare_everything()?;
+            }
+            if update.overloaded {
+                self.poll_because("the NameNode takes too long to read it");
+            }
+            if update.caught_up {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn poll_because(&mut self, cause: impl std::fmt::Display) {
+        let message = format!("comparing listings instead of following the edit log: {cause}");
+        self.replica.report.warn(message);
+        self.feed = None;
+        self.backlog.recent = Hints::default();
+        self.backlog.pending.add("", Hint::DEEP);
+    }
+
+    fn compare_everything(&mut self) -> Result<(), Error> {
+        self.backlog.pending.add("", Hint::DEEP);
+        self.retry_failed()
+    }
+
+    /// A path may have failed because of a local change, so the disk is checked too.
+    fn retry_failed(&mut self) -> Result<(), Error> {
+        self.backlog
+            .pending
+            .add_all(&std::mem::take(&mut self.backlog.failed));
+        self.last_retry = Instant::now();
+        self.audit()
+    }
+
+    async fn round(&mut self) -> Result<(), Error> {
+        let hints = std::mem::take(&mut self.backlog.pending);
+        let missing_before = self.missing();
+        if !hints.is_empty()
+            && let Err(error) = self.compare_and_fetch(&hints).await
+        {
+            self.backlog.pending.add_unfinished(&hints);
+            return Err(error);
+        }
+        // What went missing in this round may be the subject of a rename that the log has yet to
+        // deliver, so it waits for the next.
+        self.sweep(if self.feed.is_some() {
+            missing_before
+        } else {
+            self.missing()
+        });
+        Ok(())
+    }
+
+    async fn compare_and_fetch(&mut self, hints: &Hints) -> Result<(), Error> {
+        let started = Instant::now();
+        // Without its root everything would seem deleted, and that may be a formatted NameNode.
+        check_source(&self.client, &self.selection.absolute("")).await?;
+        let mut round = Round::new(&self.client, &self.selection, &mut self.replica);
+        round.compare(hints).await?;
+        let Round {
+            wanted, explored, ..
+        } = round;
+        self.compare_time = started.elapsed();
+        fetch::fetch_all(wanted, &self.client, &self.selection, &mut self.replica).await?;
+        Ok(self.remember([hints, &explored]).await?)
+    }
+
+    async fn remember(&mut self, done: [&Hints; 2]) -> hdfs::Result<()> {
+        if self.feed.is_some() {
+            self.seen_txid = self.client.current_txid().await?;
+            done.iter()
+                .for_each(|hints| self.backlog.recent.add_all(hints));
+        }
+        Ok(())
+    }
+
+    fn missing(&self) -> Vec<Key> {
+        self.replica.tree().missing().iter().copied().collect()
+    }
+
+    /// Deletes those of `keys` that are still missing, and ends the round.
+    fn sweep(&mut self, keys: Vec<Key>) {
+        for key in keys {
+            if self.replica.tree().missing().contains(&key)
+                && let Err(error) = self.replica.delete(key)
+            {
+                let path = self.replica.tree().path(key);
+                self.replica.report.failed(&path, error);
+                // The retry finds it missing again.
+                let _ = self.replica.update(key, |node| node.missing = false);
+            }
+        }
+        self.replica.settle_directories();
+        self.backlog
+            .failed
+            .add_all(&self.replica.report.take_failed());
+    }
+
+    fn audit(&mut self) -> Result<(), Error> {
+        let audited = self.replica.audit(&mut self.backlog.pending);
+        audited.map_err(|error| self.local(error))
+    }
+
+    fn checkpoint(&mut self) -> Result<(), Error> {
+        self.last_checkpoint = Instant::now();
+        self.stored_work = !(self.backlog.pending.is_empty() && self.backlog.recent.is_empty());
+        let saved = self.replica.save(Checkpoint {
+            position: self.feed.as_ref().map(EditFeed::position),
+            hints: self.backlog.unfinished(),
+            globs: self.globs.clone(),
+        });
+        saved.map_err(|error| self.local(error))
+    }
+
+    fn local(&self, error: io::Error) -> Error {
+        Error::Local(self.directory.clone(), error)
+    }
+}

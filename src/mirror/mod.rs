@@ -1,0 +1,95 @@
+//! `hdfs-fuse mirror`: keeps a local directory equal to an HDFS tree.
+//!
+//! The edit log only hints where to look (`hints`). A `round` compares those places with HDFS as
+//! it is now, by file id, and changes the `replica`. So a round can be repeated, which is how the
+//! mirror recovers from a crash, and a full comparison is just a round with the root as its hint.
+
+mod disk;
+mod fetch;
+mod follow;
+mod hints;
+mod journal;
+mod replica;
+mod report;
+mod round;
+mod tree;
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::feed::{BadGlob, Globs, Selection};
+use crate::hdfs::{self, Client, FileKind, Uri};
+use follow::Mirror;
+use replica::Replica;
+
+/// Names that begin so are mounts' temporary files in HDFS, and the mirror's own locally.
+const PRIVATE_PREFIX: &str = ".hdfs-fuse-";
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// The HDFS directory to copy
+    pub uri: String,
+    /// The local directory to keep equal to it; made if missing
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// Bring DIR up to date, then exit
+    #[arg(long)]
+    once: bool,
+    /// Print what --once would do, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    globs: Globs,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Hdfs(#[from] hdfs::Error),
+    #[error(transparent)]
+    Glob(#[from] BadGlob),
+    #[error("{0:?} is not a directory in HDFS; name the directory to mirror")]
+    NoSource(String),
+    #[error("cannot keep a mirror in {0:?}: {1}")]
+    Local(PathBuf, io::Error),
+    #[error("not everything was mirrored; deal with the {0} failure(s) above and run again")]
+    Incomplete(usize),
+}
+
+pub async fn run(args: Args, client: Client, uri: Uri) -> Result<(), Error> {
+    let selection = Selection::new(uri.path(), &args.globs)?;
+    check_source(&client, uri.path()).await?;
+    let replica = Replica::open(&args.directory, &uri.to_string(), args.dry_run)
+        .map_err(|error| Error::Local(args.directory.clone(), error))?;
+    let once = args.once || args.dry_run;
+    let mirror = Mirror::start(client, selection, args.globs, replica, args.directory).await?;
+    if once {
+        mirror.run_once().await
+    } else {
+        mirror.run_for_ever().await
+    }
+}
+
+async fn check_source(client: &Client, path: &str) -> Result<(), Error> {
+    match round::lookup(client, path).await? {
+        Some(status) if status.kind == FileKind::Directory => Ok(()),
+        _ => Err(Error::NoSource(path.to_owned())),
+    }
+}
+
+/// Joins paths that are relative to the mirrored directory, whose own path is empty.
+fn join(directory: &str, name: &str) -> String {
+    match (directory, name) {
+        ("", path) | (path, "") => path.to_owned(),
+        _ => format!("{directory}/{name}"),
+    }
+}
+
+fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// Whether a name, used locally, stays inside its directory.
+fn is_plain_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && !name.contains(['/', '\0'])
+}

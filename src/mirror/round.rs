@@ -1,0 +1,336 @@
+//! Compares the hinted places with HDFS, puts names in order, and lists the files to fetch.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+
+use futures_util::{StreamExt, stream};
+
+use super::fetch::Wanted;
+use super::hints::{Hint, Hints};
+use super::replica::Replica;
+use super::tree::{Key, Kind, Node};
+use super::{PRIVATE_PREFIX, is_plain_name, join, split};
+use crate::feed::Selection;
+use crate::hdfs::{self, Client, ErrorKind, FileKind, FileStatus};
+
+const CALLS_IN_FLIGHT: usize = 8;
+
+pub struct Round<'a> {
+    client: &'a Client,
+    selection: &'a Selection,
+    replica: &'a mut Replica,
+    /// Directories to list, with whether the known ones inside are listed too.
+    to_list: BTreeMap<String, bool>,
+    pub wanted: BTreeMap<String, Wanted>,
+    /// The new directories, which were listed without a deep hint.
+    pub explored: Hints,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(client: &'a Client, selection: &'a Selection, replica: &'a mut Replica) -> Self {
+        Self {
+            client,
+            selection,
+            replica,
+            to_list: BTreeMap::new(),
+            wanted: BTreeMap::new(),
+            explored: Hints::default(),
+        }
+    }
+
+    /// Goes level by level, so that a directory is in its place before anything inside it is
+    /// looked at. Fails only if the cluster cannot be reached.
+    pub async fn compare(&mut self, hints: &Hints) -> hdfs::Result<()> {
+        let mut levels: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+        for (path, hint) in hints.iter().filter(|(path, _)| !path.is_empty()) {
+            let depth = path.matches('/').count();
+            levels.entry(depth).or_default().push((path, hint));
+        }
+        if hints.is_deep("") {
+            self.to_list.insert(String::new(), true);
+        }
+        let mut depth = 0;
+        while !(levels.is_empty() && self.to_list.is_empty()) {
+            self.list_directories().await?;
+            self.look_at(levels.remove(&depth).unwrap_or_default())
+                .await?;
+            depth += 1;
+        }
+        Ok(())
+    }
+
+    async fn look_at(&mut self, hints: Vec<(&str, Hint)>) -> hdfs::Result<()> {
+        let (client, selection) = (self.client, self.selection);
+        let mut answers = stream::iter(hints)
+            .map(|(path, hint)| async move {
+                (path, hint, lookup(client, &selection.absolute(path)).await)
+            })
+            .buffered(CALLS_IN_FLIGHT);
+        while let Some((path, hint, answer)) = answers.next().await {
+            // Without its directory it is not mirrored, or will be found with that directory.
+            if let Some(parent) = self.replica.tree().directory(split(path).0)
+                && let Some(status) = self.answered(path, answer)?
+            {
+                self.visit(parent, path, status.as_ref(), hint).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn list_directories(&mut self) -> hdfs::Result<()> {
+        let (client, selection) = (self.client, self.selection);
+        let mut listings = stream::iter(std::mem::take(&mut self.to_list))
+            .map(|(path, deep)| async move {
+                let listing = list(client, &selection.absolute(&path)).await;
+                (path, deep, listing)
+            })
+            .buffered(CALLS_IN_FLIGHT);
+        while let Some((path, deep, listing)) = listings.next().await {
+            if let Some(directory) = self.replica.tree().directory(&path)
+                && let Some(Some(entries)) = self.answered(&path, listing)?
+            {
+                let hint = Hint {
+                    deep,
+                    rewritten: false,
+                };
+                self.visit_children(directory, &path, &entries, hint)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn visit_children(
+        &mut self,
+        directory: Key,
+        path: &str,
+        entries: &[(String, FileStatus)],
+        hint: Hint,
+    ) -> hdfs::Result<()> {
+        let mut names = HashSet::new();
+        for (name, status) in entries {
+            if !is_plain_name(name) {
+                let cause = format!("it holds the name {name:?}, which no local file can have");
+                self.replica.report.failed(path, cause);
+            } else if !name.starts_with(PRIVATE_PREFIX) {
+                names.insert(name);
+                self.visit(directory, &join(path, name), Some(status), hint)
+                    .await?;
+            }
+        }
+        let children = self.replica.tree().children(directory);
+        let gone = children.filter(|(_, node)| !names.contains(&node.name));
+        for path in gone
+            .map(|(_, node)| join(path, &node.name))
+            .collect::<Vec<_>>()
+        {
+            self.visit(directory, &path, None, hint).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes one name agree with what HDFS has there.
+    async fn visit(
+        &mut self,
+        parent: Key,
+        path: &str,
+        status: Option<&FileStatus>,
+        hint: Hint,
+    ) -> hdfs::Result<()> {
+        let result = match status.filter(|status| self.is_mirrored(path, status)) {
+            Some(status) => {
+                let moved = self.moved_copy(parent, path, status).await?;
+                self.visit_present(parent, path, status, moved, hint)
+            }
+            None => match self.replica.tree().child(parent, split(path).1) {
+                Some((key, _)) => self.replica.update(key, |node| node.missing = true),
+                None => Ok(()),
+            },
+        };
+        if let Err(error) = result {
+            self.replica.report.failed(path, error);
+        }
+        Ok(())
+    }
+
+    fn is_mirrored(&mut self, path: &str, status: &FileStatus) -> bool {
+        match status.kind {
+            FileKind::Directory => !self.selection.excludes(path),
+            _ if !self.selection.selects(path) => false,
+            FileKind::File => true,
+            FileKind::Symlink => {
+                self.replica
+                    .report
+                    .warn(format!("skipped {path:?}: it is a symlink"));
+                false
+            }
+        }
+    }
+
+    /// The copy of this file that the mirror has under another name.
+    async fn moved_copy(
+        &mut self,
+        parent: Key,
+        path: &str,
+        status: &FileStatus,
+    ) -> hdfs::Result<Option<Key>> {
+        let tree = self.replica.tree();
+        let here = tree.child(parent, split(path).1).map(|(_, node)| node);
+        let Some((key, _)) = tree.copy_of(status) else {
+            return Ok(None);
+        };
+        if here.is_some_and(|node| node.is_copy_of(status) || node.kind == Kind::Borrowed)
+            || tree.is_within(parent, key)
+        {
+            return Ok(None);
+        }
+        if self.client.has_inode_paths() {
+            return Ok(Some(key));
+        }
+        // Behind a Router, two nameservices may each have a file with this id.
+        let old = lookup(self.client, &self.selection.absolute(&tree.path(key))).await;
+        let old = self.answered(path, old)?;
+        let left = old.is_some_and(|old| old.is_none_or(|old| old.file_id != status.file_id));
+        Ok(left.then_some(key))
+    }
+
+    fn visit_present(
+        &mut self,
+        parent: Key,
+        path: &str,
+        status: &FileStatus,
+        moved: Option<Key>,
+        hint: Hint,
+    ) -> io::Result<()> {
+        let name = split(path).1;
+        if let Some((key, node)) = self.replica.tree().child(parent, name)
+            && (moved.is_some() || !node.has_kind_of(status))
+        {
+            self.replica.set_aside(key)?;
+        }
+        if let Some(key) = moved
+            && !self.replica.holds_foreign_directory(path)?
+        {
+            self.replica.relocate(key, parent, name)?;
+        }
+        if status.kind == FileKind::Directory {
+            self.visit_directory(parent, path, status, hint)
+        } else {
+            self.visit_file(parent, path, status, hint)
+        }
+    }
+
+    fn visit_directory(
+        &mut self,
+        parent: Key,
+        path: &str,
+        status: &FileStatus,
+        hint: Hint,
+    ) -> io::Result<()> {
+        let new = Node::new(parent, split(path).1, status);
+        let here = self.replica.tree().child(parent, &new.name);
+        let known = here.is_some_and(|(_, node)| node.is_copy_of(status));
+        match here.map(|(key, node)| (key, node.kind)) {
+            // A directory that replaced another takes over its local one, and any user's files.
+            Some((key, kind)) => self
+                .replica
+                .update(key, |node| *node = Node { kind, ..new })?,
+            None => self.replica.make_directory(new)?,
+        }
+        if hint.deep || !known {
+            *self.to_list.entry(path.to_owned()).or_default() |= hint.deep;
+        }
+        if !hint.deep && !known {
+            self.explored.add(path, Hint::DEEP);
+        }
+        Ok(())
+    }
+
+    fn visit_file(
+        &mut self,
+        parent: Key,
+        path: &str,
+        status: &FileStatus,
+        hint: Hint,
+    ) -> io::Result<()> {
+        let mut bytes = status.length;
+        match self.replica.tree().child(parent, split(path).1) {
+            Some((key, node)) if node.is_copy_of(status) => {
+                let old = node.clone();
+                self.replica.update(key, |node| {
+                    node.missing = false;
+                    node.stale |= hint.rewritten;
+                })?;
+                if self.replica.is_trusted(key) {
+                    if (old.length, old.mtime_ms) == (status.length, status.mtime_ms)
+                        && (old.mode == status.mode
+                            || self.replica.set_mode(key, status.mode).is_ok())
+                    {
+                        return Ok(());
+                    }
+                    bytes = bytes.checked_sub(old.length).unwrap_or(bytes);
+                }
+            }
+            Some(_) => {}
+            None => self.replica.check_vacant(path)?,
+        }
+        self.wanted
+            .insert(path.to_owned(), Wanted { parent, bytes });
+        Ok(())
+    }
+
+    /// Reports a failure about one path, and passes on one that is about the cluster.
+    fn answered<T>(&mut self, path: &str, answer: hdfs::Result<T>) -> hdfs::Result<Option<T>> {
+        match answer {
+            Ok(answer) => Ok(Some(answer)),
+            Err(error) if is_outage(&error) => Err(error),
+            Err(error) => {
+                self.replica.report.failed(path, error);
+                Ok(None)
+            }
+        }
+    }
+}
+
+pub fn is_outage(error: &hdfs::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::Unreachable | ErrorKind::Unauthenticated
+    )
+}
+
+/// Turns the NameNode's word that a path is not there into `None`.
+pub fn found<T>(answer: hdfs::Result<T>) -> hdfs::Result<Option<T>> {
+    use ErrorKind::{IsADirectory, NotADirectory, NotFound};
+    match answer {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | IsADirectory) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+pub async fn lookup(client: &Client, path: &str) -> hdfs::Result<Option<FileStatus>> {
+    found(client.stat(path).await)
+}
+
+/// `None` if the path is no longer a directory.
+async fn list(client: &Client, path: &str) -> hdfs::Result<Option<Vec<(String, FileStatus)>>> {
+    let mut entries: Vec<(String, FileStatus)> = Vec::new();
+    loop {
+        let after = entries.last().map_or("", |(name, _)| name);
+        let Some(page) = found(client.list(path, after).await)? else {
+            return Ok(None);
+        };
+        match page.entries.last() {
+            // A file lists as itself, without a name.
+            Some((name, _)) if name.is_empty() => return Ok(None),
+            last if page.more && last.is_none_or(|(name, _)| name == after) => {
+                let message = "the NameNode's listing does not advance";
+                return Err(hdfs::Error::new(ErrorKind::Protocol, message));
+            }
+            _ => entries.extend(page.entries),
+        }
+        if !page.more {
+            return Ok(Some(entries));
+        }
+    }
+}
