@@ -1,0 +1,107 @@
+//! A command that runs while the test changes HDFS.
+
+use std::fs::{File, read_to_string};
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// Killed with SIGKILL when dropped.
+pub struct Background {
+    child: Child,
+    output: TempDir,
+}
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        let output = temp_dir();
+        let file = |name| File::create(output.path().join(name)).unwrap();
+        command
+            .stdin(Stdio::null())
+            .stdout(file("out"))
+            .stderr(file("err"));
+        let child = command.spawn().unwrap();
+        Self { child, output }
+    }
+
+    /// Starts `hdfs-fuse watch`, and returns once it will see what happens next.
+    pub fn watch(cluster: &Cluster, uri: &str, flags: &[&str]) -> Self {
+        let watch = Self::start(cluster.hdfs_fuse().args(["watch", uri]).args(flags));
+        watch.await_warning("watching");
+        watch
+    }
+
+    /// The whole lines printed so far.
+    pub fn lines(&self) -> Vec<String> {
+        let text = read_to_string(self.output.path().join("out")).unwrap();
+        let lines = text
+            .split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'));
+        lines.map(str::to_owned).collect()
+    }
+
+    pub fn stderr(&self) -> String {
+        read_to_string(self.output.path().join("err")).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_line(&self, part: &str) -> Vec<String> {
+        let found = |lines: &Vec<String>| lines.iter().any(|line| line.contains(part));
+        eventually_some(&format!("{part:?} is printed"), || {
+            Some(self.lines()).filter(found)
+        })
+    }
+
+    #[track_caller]
+    pub fn await_json(&self, part: &str) -> Vec<Value> {
+        let lines = self.await_line(part);
+        lines
+            .iter()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn await_warning(&self, part: &str) {
+        eventually(&format!("{part:?} is on stderr"), || {
+            self.stderr().contains(part)
+        });
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    /// Sends SIGTERM, and returns the exit code.
+    pub fn stop(&mut self) -> Option<i32> {
+        self.signal(Signal::SIGTERM);
+        eventually_some("it ends", || self.child.try_wait().unwrap()).code()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let lines = self.lines();
+            let last = lines[lines.len().saturating_sub(30)..].join("\n");
+            eprintln!("--- stdout\n{last}\n--- stderr\n{}", self.stderr());
+        } else {
+            assert!(!self.stderr().contains("panicked"), "{}", self.stderr());
+        }
+    }
+}
+
+/// The message of a command that must fail with one line.
+#[track_caller]
+pub fn refusal(command: &mut Command) -> String {
+    let outcome = command.run_within(PATIENCE);
+    assert!(outcome.code.is_some_and(|code| code != 0), "{outcome:?}");
+    assert_eq!(outcome.stderr.lines().count(), 1, "{outcome:?}");
+    outcome.stderr
+}

@@ -1,0 +1,13 @@
+//! `watch`, `mirror` and the decompressed view, against changes and files that Hadoop makes.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod background;
+mod decompress;
+mod mirror;
+mod mirror_random;
+mod mirror_safety;
+mod outages;
+mod trees;
+mod watch;
