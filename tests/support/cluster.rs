@@ -4,7 +4,9 @@ use super::witness::{Block, Jvm, Witness};
 use super::{Janitor, Run, bash, binary, eventually, temp_dir};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::net::TcpListener;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -215,9 +217,10 @@ impl Cluster {
     /// The Java client, as the superuser.
     pub fn java(&self) -> Witness {
         let start = || {
-            let mut command = Command::new(SCRIPT);
-            command.args(self.0.full_speed.then_some("--full-speed"));
-            Arc::new(Jvm::start(command.arg("witness").arg(self.dir())))
+            let mut args = vec![SCRIPT.as_ref()];
+            args.extend(self.0.full_speed.then_some(OsStr::new("--full-speed")));
+            args.extend([OsStr::new("witness"), self.dir().as_ref()]);
+            Arc::new(Jvm::start(&args))
         };
         Witness::new(self.0.jvm.get_or_init(start).clone())
     }
@@ -317,6 +320,19 @@ impl Cluster {
         let found = find.args(["-name", &format!("blk_{}", block.id)]).run();
         let path = found.stdout.lines().next();
         path.expect("the DataNode has the block").into()
+    }
+
+    /// Flips a byte of a replica, as a failing disk would.
+    pub fn corrupt(&self, datanode: &str, block: &Block, offset: u64) {
+        let path = self.replica(datanode, block);
+        let file = std::fs::File::options()
+            .read(true)
+            .write(true)
+            .open(path)
+            .unwrap();
+        let mut byte = [0];
+        file.read_exact_at(&mut byte, offset).unwrap();
+        file.write_all_at(&[!byte[0]], offset).unwrap();
     }
 }
 

@@ -3,6 +3,7 @@
 // Each test binary uses its own part.
 #![allow(dead_code, unused_imports)]
 
+mod apart;
 mod cluster;
 mod janitor;
 mod mount;
@@ -36,6 +37,13 @@ pub fn errno<T>(result: std::io::Result<T>) -> i32 {
 /// Closes a file and reports the result, which dropping it would hide.
 pub fn close(file: std::fs::File) -> std::io::Result<()> {
     Ok(nix::unistd::close(file)?)
+}
+
+/// Like `fs::write`, but the error of `close` counts too.
+pub fn write_file(path: &std::path::Path, data: &[u8]) -> std::io::Result<()> {
+    let mut file = std::fs::File::create(path)?;
+    std::io::Write::write_all(&mut file, data)?;
+    close(file)
 }
 
 /// A field of /proc/PID/status, such as `VmRSS`, in bytes.

@@ -1,5 +1,6 @@
 //! A mount that is checked and cleaned up when it goes out of scope.
 
+use super::apart::apart;
 use super::{Cluster, Janitor, PATIENCE, Relay, Run, Scratch, User, bash, temp_dir, within};
 use nix::mount::{MntFlags, umount2};
 use nix::sys::signal::{Signal, kill};
@@ -239,13 +240,14 @@ impl Mount {
     #[track_caller]
     pub fn start(&mut self) {
         assert!(self.daemon.is_none(), "the daemon is running already");
-        let mut options = File::options();
-        let path = self.local.path().join("log");
-        let log = options.create(true).append(true).open(path).unwrap();
+        let log = self.local.path().join("log");
         let mut command = self.command();
-        command.arg("-f").stdin(Stdio::null());
-        command.stdout(log.try_clone().unwrap()).stderr(log);
-        let child = command.spawn().unwrap();
+        let spawn = move || {
+            let log = File::options().create(true).append(true).open(log)?;
+            command.arg("-f").stdin(Stdio::null());
+            command.stdout(log.try_clone()?).stderr(log).spawn()
+        };
+        let child = apart(spawn).unwrap();
         let pid = child.id().to_string();
         let janitor = Janitor::new(self.recipe.lifetime, "kill -9 $1", &[pid.as_ref()]);
         let point = self.point.clone();

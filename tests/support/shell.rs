@@ -1,12 +1,13 @@
 //! Running programs with a deadline.
 
-use super::wait::within;
+use super::apart::apart;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -47,36 +48,50 @@ pub trait Run {
 impl Run for Command {
     #[track_caller]
     fn run_within(&mut self, limit: Duration) -> Outcome {
-        // Files, because a daemon that the program leaves would keep pipes open.
-        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
-        let started = Instant::now();
-        self.stdin(Stdio::null())
-            .stdout(stdout.try_clone().unwrap())
-            .stderr(stderr.try_clone().unwrap())
-            .process_group(0);
-        let mut child = match self.spawn() {
-            Ok(child) => child,
-            Err(error) => panic!("cannot start {:?}: {error}", self.get_program()),
-        };
-        let Some(status) = within(limit, || child.try_wait().unwrap()) else {
-            let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
-            // It may be stuck in a mount until the test's cleanup ends that.
-            std::thread::spawn(move || child.wait());
-            panic!(
-                "{:?} {:?} ran for over {limit:?}\n--- stdout\n{}\n--- stderr\n{}",
-                self.get_program(),
-                self.get_args(),
-                text(stdout),
-                text(stderr)
-            );
-        };
-        Outcome {
-            code: status.code(),
-            elapsed: started.elapsed(),
-            stdout: text(stdout),
-            stderr: text(stderr),
+        let mut command = std::mem::replace(silence(self), Command::new(""));
+        let (command, result) = apart(move || {
+            let result = supervise(&mut command, limit);
+            silence(&mut command);
+            (command, result)
+        });
+        *self = command;
+        match result {
+            Ok(outcome) => outcome,
+            Err(error) => panic!("{:?} {:?}: {error}", self.get_program(), self.get_args()),
         }
     }
+}
+
+fn silence(command: &mut Command) -> &mut Command {
+    let command = command.stdin(Stdio::null());
+    command.stdout(Stdio::null()).stderr(Stdio::null())
+}
+
+fn supervise(command: &mut Command, limit: Duration) -> io::Result<Outcome> {
+    // Files, because a daemon that the program leaves would keep pipes open.
+    let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    command
+        .stdout(stdout.try_clone()?)
+        .stderr(stderr.try_clone()?);
+    let started = Instant::now();
+    let mut child = command.process_group(0).spawn()?;
+    let group = Pid::from_raw(child.id() as i32);
+    // A thread, because the program may be stuck in a mount until the test's cleanup ends that.
+    let (sender, ended) = mpsc::channel();
+    std::thread::spawn(move || sender.send(child.wait()));
+    let Ok(status) = ended.recv_timeout(limit) else {
+        let _ = killpg(group, Signal::SIGKILL);
+        let (stdout, stderr) = (text(stdout), text(stderr));
+        return Err(io::Error::other(format!(
+            "ran for over {limit:?}\n--- stdout\n{stdout}\n--- stderr\n{stderr}"
+        )));
+    };
+    Ok(Outcome {
+        code: status?.code(),
+        elapsed: started.elapsed(),
+        stdout: text(stdout),
+        stderr: text(stderr),
+    })
 }
 
 fn text(mut file: File) -> String {

@@ -1,15 +1,16 @@
 //! Hadoop's Java client (tests/java), which confirms what the mount did and makes remote changes.
 
-use super::eventually;
+use super::apart::Tethered;
+use super::{bash, within};
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,33 +18,30 @@ const CALL_DEADLINE: Duration = Duration::from_secs(1800);
 
 /// Ends when its standard input closes, and so with the test process.
 pub struct Jvm {
-    child: Child,
+    child: Tethered,
     socket: PathBuf,
 }
 
 impl Jvm {
-    pub fn start(command: &mut Command) -> Jvm {
+    /// `args` are those of `scripts/cluster witness`, up to the socket.
+    pub fn start(args: &[&OsStr]) -> Jvm {
         // Inside the sandbox's tmpfs, which vanishes with this process.
         let socket = super::binary().with_file_name(format!("witness-{}", fastrand::u32(..)));
-        command.arg(&socket).stdin(Stdio::piped());
         let log = socket.with_extension("log");
-        let output = std::fs::File::create(&log).unwrap();
-        command.stdout(output.try_clone().unwrap()).stderr(output);
-        let child = command.env("LC_ALL", "C.UTF-8").spawn().unwrap();
-        let mut jvm = Jvm { child, socket };
-        eventually("the Java client listens", || {
-            let ended = jvm.child.try_wait().unwrap().is_some();
-            assert!(!ended, "{}", std::fs::read_to_string(&log).unwrap());
-            UnixStream::connect(&jvm.socket).is_ok()
+        let mut command = bash(r#"exec "$@" >"$LOG" 2>&1"#);
+        command.args(args).arg(&socket).env("LOG", &log);
+        let mut child = Tethered::spawn(command);
+        // The first start downloads and compiles.
+        let listening = within(CALL_DEADLINE, || match child.has_ended() {
+            true => Some(false),
+            false => UnixStream::connect(&socket).ok().map(|_| true),
         });
-        jvm
-    }
-}
-
-impl Drop for Jvm {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        assert!(
+            listening == Some(true),
+            "{}",
+            std::fs::read_to_string(&log).unwrap()
+        );
+        Jvm { child, socket }
     }
 }
 

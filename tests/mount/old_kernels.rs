@@ -1,0 +1,69 @@
+//! With each feature that Linux 4.18 lacks forced off, the mount does the same work.
+
+use crate::support::*;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use std::fs;
+
+/// A shared mapping is what a direct handle cannot do on an old kernel.
+const MAP_AND_CHANGE: &str = r#"
+import mmap
+with open("theirs", "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as view:
+    assert view[:] == open("ours", "rb").read()
+with open("ours", "r+b") as file, mmap.mmap(file.fileno(), 0) as view:
+    view[:5] = b"first"
+    view.flush()
+"#;
+
+fn works_without(feature: &str) {
+    let mount = Mount::shared().env("HDFS_FUSE_DISABLE", feature);
+    let mount = mount.set("dfs.replication", 1).mount();
+    let java = mount.java().set("dfs.replication", 1);
+    let mut data = seeded(1, 9 * MIB + 1);
+
+    write_file(&mount.path("ours"), &data).unwrap();
+    assert_eq!(java.verify_seeded(&mount.hdfs("ours"), 1), data.len());
+    java.write_seeded(&mount.hdfs("theirs"), 1, data.len());
+    assert_same(&fs::read(mount.path("theirs")).unwrap(), &data);
+
+    mount.bash(r#"python3 -c "$1""#).arg(MAP_AND_CHANGE).ok();
+    data[..5].copy_from_slice(b"first");
+    let expected = mount.sh("md5sum <ours");
+    assert_same(&fs::read(mount.path("ours")).unwrap(), &data);
+    assert!(expected.starts_with(&java.md5(&mount.hdfs("ours"))));
+
+    let links = "ln -s ours link; readlink link; ln -sfn theirs link; readlink link";
+    assert_eq!(mount.sh(links), "ours\ntheirs");
+
+    let watcher = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).unwrap();
+    watcher
+        .add_watch(mount.root(), AddWatchFlags::IN_CREATE)
+        .unwrap();
+    java.mkdirs(&mount.hdfs("remote"));
+    eventually("the remote change is heard", || {
+        let events = watcher.read_events().unwrap_or_default();
+        events
+            .iter()
+            .any(|event| event.name == Some("remote".into()))
+    });
+}
+
+macro_rules! without {
+    ($($feature:ident),*) => {
+        mod without {$(
+            #[test]
+            fn $feature() {
+                super::works_without(stringify!($feature));
+            }
+        )*}
+    };
+}
+
+without!(
+    max_pages,
+    direct_io_mmap,
+    openat2,
+    open_tree,
+    cache_symlinks,
+    noflush,
+    all
+);
