@@ -44,6 +44,10 @@ need_packages() {
 
 need_rust() {
     local wanted found
+    # Debian's plain rustc is too old, and its -web one is kept current.
+    if ! command -v rustc >/dev/null && apt-cache show rustc-web >/dev/null 2>&1; then
+        need_packages rustc-web cargo-web rustfmt-web rust-web-clippy
+    fi
     wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$repo/Cargo.toml")
     found=$(rustc --version 2>/dev/null | cut -d ' ' -f 2) || true
     printf '%s\n' "$wanted" "$found" | sort -V -C ||
@@ -73,7 +77,7 @@ begin_run() {
 
 processes_of_run() {
     local file files
-    files=$(TMPDIR='' exec grep -slzxF "TMPDIR=$TMPDIR" /proc/[0-9]*/environ) || true
+    files=$(exec env -u TMPDIR grep -slzxF "TMPDIR=$TMPDIR" /proc/[0-9]*/environ) || true
     for file in $files; do
         file=${file#/proc/}
         echo "${file%/environ}"
