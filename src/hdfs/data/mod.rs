@@ -1,1 +1,15 @@
 //! The DataNode side of the client: reading and writing the contents of files.
+
+pub(super) mod checksum;
+mod connection;
+#[cfg(test)]
+mod fuzz;
+pub(super) mod nodes;
+mod packet;
+mod proto;
+pub(super) mod read;
+mod settings;
+pub(super) mod write;
+
+pub use read::FileReader;
+pub use write::{CreateOptions, Durability, FileWriter};

@@ -1,0 +1,196 @@
+//! A buffered connection to a DataNode. Bulk data passes the buffer by.
+
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use prost::Message;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::hdfs::proto::{DatanodeId, Token};
+use crate::hdfs::{Client, Error, ErrorKind, Result, Transport};
+
+/// Holds the whole answer to a 4 KiB read.
+const INBOX: usize = 6 << 10;
+/// Read along with a packet's data: enough for the next one's header and checksums.
+const LOOKAHEAD: usize = 640;
+/// Replies and acknowledgements are tiny; the longest hold an error message.
+const LARGEST_MESSAGE: usize = 64 << 10;
+
+pub struct Connection {
+    transport: Transport,
+    inbox: Vec<u8>,
+    /// `inbox[start..end]` has arrived and is not yet taken.
+    start: usize,
+    end: usize,
+}
+
+impl Connection {
+    /// The one place where DataNode connections are made, and secured as the cluster demands.
+    pub async fn open(client: &Client, node: &DatanodeId, token: &Token) -> Result<Connection> {
+        let socket = TcpStream::connect(client.datanode_address(node)).await;
+        let socket = socket.map_err(broken)?;
+        socket.set_nodelay(true).map_err(broken)?;
+        let transport = client.secure_transfer(socket, node, token).await?;
+        Ok(Connection::over(transport))
+    }
+
+    pub fn over(transport: Transport) -> Connection {
+        Connection {
+            transport,
+            inbox: vec![0; INBOX],
+            start: 0,
+            end: 0,
+        }
+    }
+
+    pub async fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        self.writer().write_all(bytes).await.map_err(broken)?;
+        self.writer().flush().await.map_err(broken)
+    }
+
+    pub fn poll_send(&mut self, context: &mut Context, parts: &[IoSlice]) -> Poll<Result<usize>> {
+        let sent = Pin::new(self.writer()).poll_write_vectored(context, parts);
+        sent.map(nonzero)
+    }
+
+    pub fn poll_flush(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        Pin::new(self.writer()).poll_flush(context).map_err(broken)
+    }
+
+    fn writer(&mut self) -> &mut (dyn AsyncWrite + Send + Unpin) {
+        match &mut self.transport {
+            Transport::Plain(socket) => socket,
+            Transport::Protected(_, writer) => writer,
+        }
+    }
+
+    /// The next `len` bytes. The caller bounds `len`.
+    pub async fn take(&mut self, len: usize) -> Result<&[u8]> {
+        poll_fn(|context| self.poll_gather(context, len)).await?;
+        self.start += len;
+        Ok(&self.inbox[self.start - len..self.start])
+    }
+
+    pub async fn take_array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.take(N).await?.try_into().map_err(malformed)
+    }
+
+    pub async fn message<M: Message + Default>(&mut self) -> Result<M> {
+        poll_fn(|context| self.poll_message(context)).await
+    }
+
+    /// The next message that has a varint length before it. Nothing is taken until all has arrived.
+    pub fn poll_message<M: Message + Default>(&mut self, context: &mut Context) -> Poll<Result<M>> {
+        let mut len = 0;
+        for prefix in 1..=3 {
+            ready!(self.poll_gather(context, prefix))?;
+            let byte = self.inbox[self.start + prefix - 1];
+            len |= usize::from(byte & 0x7f) << (7 * (prefix - 1));
+            if byte < 0x80 && len <= LARGEST_MESSAGE {
+                ready!(self.poll_gather(context, prefix + len))?;
+                self.start += prefix + len;
+                let message = M::decode(&self.inbox[self.start - len..self.start]);
+                return Poll::Ready(message.map_err(malformed));
+            }
+        }
+        Poll::Ready(Err(malformed("a message longer than 64 KiB")))
+    }
+
+    /// Fills `out` straight from the socket.
+    pub async fn read_exact(&mut self, out: &mut [u8]) -> Result<()> {
+        let mut filled = out.len().min(self.end - self.start);
+        out[..filled].copy_from_slice(&self.inbox[self.start..][..filled]);
+        self.start += filled;
+        while filled < out.len() {
+            let (rest, ahead) = (&mut out[filled..], &mut self.inbox[..LOOKAHEAD]);
+            let transport = &mut self.transport;
+            let count = poll_fn(|context| poll_receive(transport, context, rest, ahead)).await?;
+            (self.start, self.end) = (0, count.saturating_sub(rest.len()));
+            filled += count - self.end;
+        }
+        Ok(())
+    }
+
+    fn poll_gather(&mut self, context: &mut Context, len: usize) -> Poll<Result<()>> {
+        while self.end - self.start < len {
+            self.inbox.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+            self.inbox.resize(self.inbox.len().max(len), 0);
+            let free = &mut self.inbox[self.end..];
+            self.end += ready!(poll_receive(&mut self.transport, context, free, &mut []))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Receives at least one byte into `first`, and then perhaps more into `second`.
+fn poll_receive(
+    transport: &mut Transport,
+    context: &mut Context,
+    first: &mut [u8],
+    second: &mut [u8],
+) -> Poll<Result<usize>> {
+    let received = match transport {
+        Transport::Plain(socket) => poll_scatter(socket, context, first, second),
+        Transport::Protected(reader, _) => {
+            let mut first = ReadBuf::new(first);
+            let read = Pin::new(reader).poll_read(context, &mut first);
+            read.map_ok(|()| first.filled().len())
+        }
+    };
+    received.map(nonzero)
+}
+
+fn poll_scatter(
+    socket: &TcpStream,
+    context: &mut Context,
+    first: &mut [u8],
+    second: &mut [u8],
+) -> Poll<io::Result<usize>> {
+    let room = first.len() + second.len();
+    let mut parts = [IoSliceMut::new(first), IoSliceMut::new(second)];
+    loop {
+        ready!(socket.poll_read_ready(context))?;
+        let mut received = 0;
+        let outcome = socket.try_io(Interest::READABLE, || {
+            received = (&*SockRef::from(socket)).read_vectored(&mut parts)?;
+            // A short read has drained the socket. Telling tokio so saves a call that would find nothing.
+            if (1..room).contains(&received) {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            Ok(())
+        });
+        match outcome {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                return Poll::Ready(Err(error));
+            }
+            Err(_) if received == 0 => {}
+            _ => return Poll::Ready(Ok(received)),
+        }
+    }
+}
+
+fn nonzero(count: io::Result<usize>) -> Result<usize> {
+    match count.map_err(broken)? {
+        0 => Err(broken("it closed the connection")),
+        count => Ok(count),
+    }
+}
+
+fn broken(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Unreachable, cause.to_string())
+}
+
+pub fn silent() -> Error {
+    broken("it does not answer")
+}
+
+pub fn malformed(what: impl Display) -> Error {
+    let message = format!("it broke the data transfer protocol: {what}");
+    Error::new(ErrorKind::Protocol, message)
+}

@@ -1,0 +1,174 @@
+//! What all readers and writers of a cluster share: limits, spare connections and who has been failing.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout};
+
+use super::read::Spares;
+use super::settings::Settings;
+use crate::hdfs::proto::DatanodeInfo;
+use crate::hdfs::{Client, Error, ErrorKind, Result};
+use crate::metrics::Counter;
+
+/// A DataNode has 4,096 transfer threads for all its clients. A read takes one, and a pipeline two.
+const MOST_READS: usize = 256;
+const MOST_PIPELINES: usize = 128;
+/// Long enough to ride out a restart, and short enough that new blocks soon get all their replicas again.
+const SUSPICION: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Good,
+    /// Read last.
+    Slow,
+    /// Read last, and left out of new pipelines.
+    Failed,
+}
+
+struct Suspect {
+    node: DatanodeInfo,
+    standing: Standing,
+    since: Instant,
+}
+
+pub struct DataNodes {
+    pub settings: Settings,
+    pub spares: Arc<Spares>,
+    pub reads: Slots,
+    pub pipelines: Slots,
+    timeout: Duration,
+    /// Moves whenever a DataNode delivers or acknowledges data.
+    progress: AtomicU64,
+    suspects: Mutex<HashMap<String, Suspect>>,
+}
+
+impl DataNodes {
+    pub fn of(client: &Client) -> Result<Arc<DataNodes>> {
+        client.shared(|| {
+            Ok(DataNodes {
+                settings: Settings::read(client.config())?,
+                spares: Arc::default(),
+                reads: Slots::new(MOST_READS),
+                pipelines: Slots::new(MOST_PIPELINES),
+                timeout: client.timeout(),
+                progress: AtomicU64::new(0),
+                suspects: Mutex::default(),
+            })
+        })
+    }
+
+    /// How long one DataNode may be silent. It leaves time to find another within the timeout.
+    pub fn patience(&self) -> Duration {
+        self.timeout / 4
+    }
+
+    pub fn note_progress(&self) {
+        self.progress.fetch_add(1, Relaxed);
+    }
+
+    /// Waits for a slot or a buffer that others hold, for as long as any of them gets on.
+    pub async fn in_turn<T>(&self, turn: impl Future<Output = T>) -> Result<T> {
+        let mut turn = pin!(turn);
+        loop {
+            let before = self.progress.load(Relaxed);
+            match timeout(self.timeout, &mut turn).await {
+                Ok(granted) => return Ok(granted),
+                Err(_) if self.progress.load(Relaxed) != before => {}
+                Err(_) => {
+                    let message = "no DataNode has moved any data within the timeout; check that they are up and reachable";
+                    return Err(Error::new(ErrorKind::Unreachable, message));
+                }
+            }
+        }
+    }
+
+    /// Remembers that `node` let us down, and logs it unless that is old news.
+    pub fn suspect(&self, node: &DatanodeInfo, standing: Standing, error: &Error) {
+        Counter::Retries.add(1);
+        let before = self.standing(node);
+        if before < standing {
+            tracing::info!("avoiding a DataNode for now: {error}");
+        }
+        if before <= standing {
+            let suspect = Suspect {
+                node: node.clone(),
+                standing,
+                since: Instant::now(),
+            };
+            let mut suspects = self.suspects.lock();
+            suspects.retain(|_, suspect| suspect.since.elapsed() < SUSPICION);
+            suspects.insert(node.id.datanode_uuid.clone(), suspect);
+        }
+    }
+
+    pub fn standing(&self, node: &DatanodeInfo) -> Standing {
+        let suspects = self.suspects.lock();
+        let suspect = suspects.get(&node.id.datanode_uuid);
+        let suspect = suspect.filter(|suspect| suspect.since.elapsed() < SUSPICION);
+        suspect.map_or(Standing::Good, |suspect| suspect.standing)
+    }
+
+    pub fn failed(&self) -> Vec<DatanodeInfo> {
+        let suspects = self.suspects.lock();
+        let recent = suspects.values().filter(|s| s.since.elapsed() < SUSPICION);
+        let failed = recent.filter(|suspect| suspect.standing == Standing::Failed);
+        failed.map(|suspect| suspect.node.clone()).collect()
+    }
+
+    /// The nodes in the NameNode's order, which is nearest first, but with suspects last.
+    pub fn ranked<'a>(&self, nodes: &'a [DatanodeInfo]) -> Vec<&'a DatanodeInfo> {
+        let mut ranked: Vec<_> = nodes.iter().collect();
+        ranked.sort_by_cached_key(|node| self.standing(node));
+        ranked
+    }
+}
+
+/// Says which DataNode an error is about.
+pub fn blame(client: &Client, node: &DatanodeInfo, error: Error) -> Error {
+    error.context(format!("DataNode {}", client.datanode_address(&node.id)))
+}
+
+/// A bounded number of turns, given out in order.
+pub struct Slots {
+    free: Arc<Semaphore>,
+    waiting: AtomicUsize,
+}
+
+pub struct Slot {
+    _permit: Option<OwnedSemaphorePermit>,
+    pub since: Instant,
+}
+
+impl Slots {
+    fn new(count: usize) -> Slots {
+        Slots {
+            free: Arc::new(Semaphore::new(count)),
+            waiting: AtomicUsize::new(0),
+        }
+    }
+
+    pub async fn take(&self) -> Slot {
+        struct Waiting<'a>(&'a AtomicUsize);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        self.waiting.fetch_add(1, Relaxed);
+        let _waiting = Waiting(&self.waiting);
+        Slot {
+            _permit: self.free.clone().acquire_owned().await.ok(),
+            since: Instant::now(),
+        }
+    }
+
+    pub fn are_wanted(&self) -> bool {
+        self.free.available_permits() == 0 && self.waiting.load(Relaxed) > 0
+    }
+}

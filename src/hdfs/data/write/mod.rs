@@ -1,0 +1,130 @@
+//! Writing a file: the program fills buffers, and a background task streams them to the DataNodes.
+
+mod block;
+pub mod fault;
+pub mod file;
+pub mod intake;
+mod open;
+pub mod pipeline;
+mod replicas;
+pub mod requests;
+mod streamer;
+mod task;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::hdfs::{ErrorKind, Result};
+use file::OpenFile;
+use intake::{Command, Intake, LARGEST_BUFFER};
+pub use open::CreateOptions;
+use task::Task;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// Every DataNode of the pipeline has the data, and new readers see it: Hadoop's `hflush`.
+    Visible,
+    /// They have also synced the last block to disk: Hadoop's `hsync`.
+    Disk,
+}
+
+/// Writes at the end of a file. After one error, every call fails with it. Dropping the writer aborts it.
+pub struct FileWriter {
+    file: Arc<OpenFile>,
+    intake: Arc<Mutex<Intake>>,
+    task: Task,
+    position: u64,
+}
+
+impl FileWriter {
+    /// The file's length with all the bytes accepted so far.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Follows a rename, where the file cannot be named by its inode.
+    pub fn set_path(&mut self, path: String) {
+        if let Ok((_, routed)) = self.file.client.reroute(&path) {
+            self.file.set_path(routed);
+        }
+    }
+
+    /// Takes all of `data` if that needs no wait, and otherwise none of it.
+    pub fn try_write(&mut self, data: &[u8]) -> Result<bool> {
+        self.task.check()?;
+        let taken = self.intake.lock().try_take(data);
+        if taken {
+            self.position += data.len() as u64;
+        }
+        Ok(taken)
+    }
+
+    pub async fn write(&mut self, data: &[u8]) -> Result<()> {
+        for piece in data.chunks(LARGEST_BUFFER) {
+            self.write_piece(piece).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_piece(&mut self, piece: &[u8]) -> Result<()> {
+        let in_flight = self.intake.lock().in_flight.clone();
+        loop {
+            let shrunk = pin!(in_flight.shrunk.notified());
+            let was_empty = in_flight.bytes() == 0;
+            if self.try_write(piece)? {
+                return Ok(());
+            }
+            if was_empty {
+                return self.write_on_loan(piece).await;
+            }
+            tokio::select! {
+                () = shrunk => {}
+                outcome = self.task.outcome() => outcome?,
+            }
+        }
+    }
+
+    /// With the budget spent, a writer moves one piece at a time.
+    async fn write_on_loan(&mut self, piece: &[u8]) -> Result<()> {
+        self.intake.lock().seal();
+        let buffer = self.file.client.budget().buffer(piece.len());
+        match self.file.nodes.in_turn(buffer).await {
+            Ok(buffer) => self.intake.lock().take_in(buffer, piece),
+            Err(error) => return Err(self.task.fail(error)),
+        }
+        self.position += piece.len() as u64;
+        Ok(())
+    }
+
+    /// Makes all that was written as durable as asked, and records the length at the NameNode.
+    pub async fn flush(&mut self, durability: Durability) -> Result<()> {
+        self.task.check()?;
+        let (done, flushed) = oneshot::channel();
+        let command = Command::Flush(durability, done);
+        self.intake.lock().finish_with(command);
+        tokio::select! {
+            Ok(()) = flushed => Ok(()),
+            outcome = self.task.outcome() => outcome,
+        }
+    }
+
+    /// Sends the rest and completes the file. After an error it frees the file, as `abort` does.
+    pub async fn close(self) -> Result<()> {
+        self.intake.lock().finish_with(Command::Close);
+        let outcome = self.task.outcome().await;
+        // Freeing the file would take another timeout; it goes on in the background.
+        let kind = outcome.as_ref().err().map(|error| error.kind());
+        if kind.is_some_and(|kind| kind != ErrorKind::Unreachable) {
+            self.task.abort().await;
+        }
+        outcome
+    }
+
+    /// Drops what has not been sent, and frees the file for other writers. What was flushed stays.
+    pub async fn abort(self) {
+        self.task.abort().await;
+    }
+}
