@@ -1,0 +1,114 @@
+//! A snapshot in Prometheus's text format, over as little HTTP as that needs.
+
+use std::fmt::{self, Write};
+use std::io;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+
+use super::snapshot::Snapshot;
+
+const LONGEST_REQUEST: u64 = 16 << 10;
+
+/// Answers one request, and hangs up.
+pub async fn answer(mut stream: TcpStream, snapshot: impl FnOnce() -> Snapshot) -> io::Result<()> {
+    let mut lines = BufReader::new((&mut stream).take(LONGEST_REQUEST)).lines();
+    let request = lines.next_line().await?.unwrap_or_default();
+    // Closing with headers unread would reset the connection under the reply.
+    while (lines.next_line().await?).is_some_and(|header| !header.is_empty()) {}
+
+    let (status, body) = match request.split([' ', '?']).collect::<Vec<_>>()[..] {
+        ["GET", "/metrics", ..] => ("200 OK", Exposition(&snapshot()).to_string()),
+        _ => ("404 Not Found", "Try GET /metrics\n".to_owned()),
+    };
+    let reply = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
+         Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
+        body.len()
+    );
+    stream.write_all(reply.as_bytes()).await
+}
+
+/// A name, its help, and how to read it. Names that end in `_total` are counters.
+type Figure = (&'static str, &'static str, fn(&Snapshot) -> f64);
+
+#[rustfmt::skip]
+const FIGURES: [Figure; 17] = [
+    ("uptime_seconds", "Time since mounting.", |s| s.uptime_seconds),
+    ("read_bytes_total", "Bytes read.", |s| s.bytes_read as f64),
+    ("written_bytes_total", "Bytes written.", |s| s.bytes_written as f64),
+    ("cache_hits_total", "Metadata found in the cache.", |s| s.cache_hits as f64),
+    ("cache_misses_total", "Metadata not found in the cache.", |s| s.cache_misses as f64),
+    ("readahead_hits_total", "Reads served from a buffer.", |s| s.readahead_hits as f64),
+    ("readahead_misses_total", "Reads that waited for data.", |s| s.readahead_misses as f64),
+    ("retries_total", "Calls and transfers tried again.", |s| s.retries as f64),
+    ("events_replayed_total", "Remote changes raised locally.", |s| s.events_replayed as f64),
+    ("open_writers", "Files open for writing.", |s| s.open_writers as f64),
+    ("staged_bytes", "Data staged on the local disk.", |s| s.staged_bytes as f64),
+    ("buffer_bytes", "Memory in read and write buffers.", |s| s.buffer_bytes as f64),
+    ("cached_nodes", "Files and directories remembered.", |s| s.cached_nodes as f64),
+    ("memory_used_bytes", "The memory budget in use.", |s| s.memory_used_bytes as f64),
+    ("memory_limit_bytes", "The memory budget.", |s| s.memory_limit_bytes as f64),
+    ("resident_bytes", "The daemon's resident memory.", |s| s.resident_bytes as f64),
+    ("event_lag_seconds", "How far remote changes are behind.", |s| s.event_lag_seconds),
+];
+
+struct Exposition<'a>(&'a Snapshot);
+
+impl fmt::Display for Exposition<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self(snapshot) = *self;
+        for (name, help, read) in FIGURES {
+            let is_counter = name.ends_with("_total");
+            declare(
+                out,
+                name,
+                if is_counter { "counter" } else { "gauge" },
+                help,
+            )?;
+            writeln!(out, "hdfs_fuse_{name} {}", read(snapshot))?;
+        }
+        declare(out, "event_source", "gauge", "1 for the source in use.")?;
+        for source in ["log", "poll", "off"] {
+            let used = u8::from(snapshot.event_source == source);
+            writeln!(out, "hdfs_fuse_event_source{{source={source:?}}} {used}")?;
+        }
+        failures(out, snapshot)?;
+        durations(out, snapshot)
+    }
+}
+
+fn declare(out: &mut impl Write, name: &str, kind: &str, help: &str) -> fmt::Result {
+    writeln!(out, "# HELP hdfs_fuse_{name} {help}")?;
+    writeln!(out, "# TYPE hdfs_fuse_{name} {kind}")
+}
+
+fn failures(out: &mut impl Write, snapshot: &Snapshot) -> fmt::Result {
+    let name = "call_failures_total";
+    declare(out, name, "counter", "Calls that ended in an error.")?;
+    for (layer, call, calls) in snapshot.all_calls() {
+        let labels = format!("layer={layer:?},call={call:?}");
+        writeln!(out, "hdfs_fuse_{name}{{{labels}}} {}", calls.failures)?;
+    }
+    Ok(())
+}
+
+fn durations(out: &mut impl Write, snapshot: &Snapshot) -> fmt::Result {
+    let name = "call_duration_seconds";
+    declare(out, name, "histogram", "How long calls took.")?;
+    for (layer, call, calls) in snapshot.all_calls() {
+        let labels = format!("layer={layer:?},call={call:?}");
+        let bounds = snapshot.bucket_bounds_seconds.iter().map(f64::to_string);
+        let mut total = 0;
+        for (bound, count) in bounds.chain(["+Inf".to_owned()]).zip(&calls.buckets) {
+            total += count;
+            writeln!(
+                out,
+                "hdfs_fuse_{name}_bucket{{{labels},le={bound:?}}} {total}"
+            )?;
+        }
+        writeln!(out, "hdfs_fuse_{name}_sum{{{labels}}} {}", calls.seconds)?;
+        writeln!(out, "hdfs_fuse_{name}_count{{{labels}}} {}", calls.count)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! The daemon's side: answers the control socket and Prometheus.
+
+use std::io;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{Uid, getuid};
+use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::access::Entry;
+use super::control::{self, Request};
+use super::snapshot::Snapshot;
+use super::{Error, prometheus};
+use crate::memory::Budget;
+use crate::metrics::AccessReader;
+
+/// For each listener. It keeps askers from using up the mount's descriptors.
+const MOST_CONNECTIONS: usize = 64;
+
+const SCRAPE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// `accept` fails while descriptors are used up, and would spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Publisher {
+    scrapes: Option<std::net::TcpListener>,
+    figures: Figures,
+}
+
+#[derive(Clone)]
+struct Figures {
+    started: Instant,
+    budget: Arc<Budget>,
+}
+
+impl Figures {
+    fn snapshot(&self) -> Snapshot {
+        Snapshot::take(self.started.elapsed(), &self.budget)
+    }
+}
+
+impl Publisher {
+    /// Takes the Prometheus address at once, so that a clash stops the mount before it exists.
+    pub fn new(metrics: Option<&str>, budget: Arc<Budget>) -> Result<Self, Error> {
+        let bind = |address: &str| {
+            std::net::TcpListener::bind(address)
+                .map_err(|error| Error::Metrics(address.to_owned(), error))
+        };
+        let started = Instant::now();
+        Ok(Self {
+            scrapes: metrics.map(bind).transpose()?,
+            figures: Figures { started, budget },
+        })
+    }
+
+    /// Starts to answer for the mount whose `st_dev` is `device`.
+    pub fn start(self, device: u64) {
+        if let Err(error) = self.spawn(device) {
+            tracing::warn!("this mount cannot give statistics: {error}");
+        }
+    }
+
+    /// On a thread and runtime of its own, so that it answers whatever holds up the others.
+    fn spawn(self, device: u64) -> io::Result<()> {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_all().build()?;
+        let context = runtime.enter();
+        if let Some(listener) = self.scrapes {
+            listener.set_nonblocking(true)?;
+            let listener = TcpListener::from_std(listener)?;
+            runtime.spawn(accept_scrapes(listener, self.figures.clone()));
+        }
+        let listener = control::listen(device)?;
+        listener.set_nonblocking(true)?;
+        let askers = accept_askers(UnixListener::from_std(listener)?, self.figures);
+        drop(context);
+        let thread = thread::Builder::new().name("stats".to_owned());
+        thread.spawn(move || runtime.block_on(askers)).map(drop)
+    }
+}
+
+async fn accept_scrapes(listener: TcpListener, figures: Figures) {
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let figures = figures.clone();
+        tokio::spawn(async move {
+            let answer = prometheus::answer(stream, || figures.snapshot());
+            // A scraper that fails knows it; here it would only let strangers fill the log.
+            let _ = timeout(SCRAPE_DEADLINE, answer).await;
+            drop(permit);
+        });
+    }
+}
+
+async fn accept_askers(listener: UnixListener, figures: Figures) {
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let asker = stream.peer_cred().map(|peer| Uid::from_raw(peer.uid()));
+        if asker.is_ok_and(|asker| control::may_ask(asker, getuid())) {
+            let figures = figures.clone();
+            tokio::spawn(async move {
+                // It ends in an error when the asker hangs up.
+                let _ = answer_asker(stream, &figures).await;
+                drop(permit);
+            });
+        }
+    }
+}
+
+async fn answer_asker(mut stream: UnixStream, figures: &Figures) -> io::Result<()> {
+    loop {
+        match stream.read_u8().await? {
+            byte if byte == Request::Snapshot as u8 => {
+                send(&mut stream, &figures.snapshot()).await?;
+            }
+            byte if byte == Request::AccessLog as u8 => {
+                return send_accesses(stream, figures).await;
+            }
+            _ => return Ok(()),
+        }
+    }
+}
+
+async fn send_accesses(mut stream: UnixStream, figures: &Figures) -> io::Result<()> {
+    let mut accesses = AccessReader::subscribe();
+    let (mut incoming, mut outgoing) = stream.split();
+    send(&mut outgoing, &figures.snapshot()).await?;
+    loop {
+        let entry = tokio::select! {
+            next = accesses.next() => next.map_or_else(|lost| Entry::Gap { lost }, Entry::from),
+            _hung_up = incoming.read_u8() => return Ok(()),
+        };
+        send(&mut outgoing, &entry).await?;
+    }
+}
+
+async fn send(stream: &mut (impl AsyncWrite + Unpin), reply: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(reply)?;
+    line.push(b'\n');
+    stream.write_all(&line).await
+}
