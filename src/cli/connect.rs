@@ -1,0 +1,78 @@
+//! The steps from a URI and options to a cluster, shared by all commands.
+
+use std::fmt::Display;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::thread;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+use tracing::Level;
+
+use super::failure::{Failure, OrExit, Status};
+use super::logging;
+use super::options::Options;
+use crate::hdfs::{Client, Cluster, ClusterOptions, Config, Uri};
+use crate::memory::Budget;
+
+/// Enough to fill any network link, and few enough that a big host's idle mount stays small.
+const MOST_WORKERS: usize = 16;
+
+/// The budget of a command that has no `memory=`.
+const TOOL_MEMORY: u64 = 256 << 20;
+
+pub fn runtime() -> Result<Runtime, Failure> {
+    raise_descriptor_limit();
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    Builder::new_multi_thread()
+        .worker_threads(cores.clamp(2, MOST_WORKERS))
+        .thread_name("hdfs-worker")
+        .enable_all()
+        .build()
+        .map_err(|error| Status::System.because(format!("cannot start threads: {error}")))
+}
+
+/// Runs a command that needs no mount.
+pub fn run<T>(command: impl Future<Output = T>) -> Result<T, Failure> {
+    let runtime = runtime()?;
+    let outcome = runtime.block_on(command);
+    // Dropping it would wait for a name lookup that hangs.
+    runtime.shutdown_background();
+    Ok(outcome)
+}
+
+/// Runs `watch` or `mirror` with a client for `uri`.
+pub fn run_connected<E: Display>(
+    uri: String,
+    command: impl AsyncFnOnce(Client, Uri) -> Result<(), E>,
+) -> Result<(), Failure> {
+    logging::to_stderr(logging::filter(Level::INFO).or_exit(Status::Invocation)?);
+    let config = Config::load(None).or_exit(Status::Invocation)?;
+    let uri = Uri::resolve(Some(&uri), &config).or_exit(Status::Invocation)?;
+    let defaults = Options::default();
+    let options = cluster_options(&defaults, Budget::new(TOOL_MEMORY));
+    run(async {
+        let cluster = Cluster::new(config, &uri, options).or_exit(Status::Invocation)?;
+        let client = cluster.connect().await.or_exit(Status::Invocation)?;
+        command(client, uri).await.or_exit(Status::Invocation)
+    })?
+}
+
+/// Each open file may hold a socket or a staged copy, and the usual soft limit is 1,024.
+fn raise_descriptor_limit() {
+    let raised = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    if let Err(errno) = raised {
+        tracing::warn!("cannot raise the limit on open files: {errno}");
+    }
+}
+
+pub fn cluster_options(options: &Options, budget: Arc<Budget>) -> ClusterOptions {
+    ClusterOptions {
+        timeout: options.timeout,
+        budget,
+        keytab: options.keytab.clone(),
+        principal: options.principal.clone(),
+        proxy: options.proxy,
+    }
+}

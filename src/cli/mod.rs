@@ -1,0 +1,104 @@
+//! The command line: picks a command by the binary's name and its arguments, and runs it.
+
+mod connect;
+mod daemon;
+mod doctor;
+mod failure;
+mod fuse_dfs;
+mod helper;
+mod logging;
+mod manual;
+mod mount;
+mod options;
+
+use std::env;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitCode};
+
+use clap::Parser;
+
+use crate::{mirror, stats, watch};
+use failure::{Failure, OrExit, Status};
+
+const EXAMPLES: &str = "\
+Examples:
+  hdfs-fuse doctor hdfs://namenode:8020
+  hdfs-fuse mount hdfs://namenode:8020 /mnt/hdfs
+  hdfs-fuse stats /mnt/hdfs
+  umount /mnt/hdfs";
+
+const WATCH_EXAMPLES: &str = "\
+Examples:
+  hdfs-fuse watch hdfs://prod/incoming
+  hdfs-fuse watch hdfs://prod/logs --json --cursor logs.cursor --include '*.gz'
+  hdfs-fuse watch hdfs://prod/ --summary";
+
+const MIRROR_EXAMPLES: &str = "\
+Examples:
+  hdfs-fuse mirror hdfs://prod/models /srv/models
+  hdfs-fuse mirror hdfs://prod/logs logs --once --exclude '*.tmp'";
+
+/// Apache HDFS as a local filesystem
+#[derive(Parser)]
+#[command(name = "hdfs-fuse", version, after_help = EXAMPLES)]
+enum Command {
+    Mount(mount::Args),
+    Stats(stats::Args),
+    Doctor(doctor::Args),
+    /// Print the changes under a path as they happen, with no mount
+    #[command(after_help = WATCH_EXAMPLES)]
+    Watch(watch::Args),
+    /// Keep a local directory equal to an HDFS tree
+    #[command(after_help = MIRROR_EXAMPLES)]
+    Mirror(mirror::Args),
+    /// For packaging: writes the man pages and shell completions under a directory
+    #[command(name = "__generate", hide = true)]
+    Generate {
+        directory: PathBuf,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let program = env::args_os().next().unwrap_or_default();
+    let name = Path::new(&program).file_name().unwrap_or_default();
+    let outcome = match name.to_str() {
+        Some(name) if helper::NAMES.contains(&name) => helper::run(parse()),
+        Some(name) if fuse_dfs::NAMES.contains(&name) => fuse_dfs::run(parse()),
+        _ => run(parse()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure { status, message }) => {
+            // With stderr gone, the status still tells.
+            let _ = writeln!(io::stderr(), "hdfs-fuse: {message}");
+            ExitCode::from(status as u8)
+        }
+    }
+}
+
+fn parse<T: Parser>() -> T {
+    let matches = manual::with_mount_options(T::command()).try_get_matches();
+    let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
+    parsed.unwrap_or_else(|error| {
+        let _ = error.print();
+        // clap's own status, 2, means a system error to those who call mount(8).
+        let wrong = error.use_stderr();
+        process::exit(if wrong { Status::Invocation as i32 } else { 0 })
+    })
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Mount(args) => mount::run(args),
+        Command::Stats(args) => stats::run(args).or_exit(Status::Invocation),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Watch(args) => connect::run_connected(args.uri.clone(), |client, uri| {
+            watch::run(args, client, uri)
+        }),
+        Command::Mirror(args) => connect::run_connected(args.uri.clone(), |client, uri| {
+            mirror::run(args, client, uri)
+        }),
+        Command::Generate { directory } => manual::generate(&directory).or_exit(Status::System),
+    }
+}
