@@ -142,7 +142,6 @@ pub struct Slots {
 
 pub struct Slot {
     _permit: Option<OwnedSemaphorePermit>,
-    pub since: Instant,
 }
 
 impl Slots {
@@ -164,7 +163,6 @@ impl Slots {
         let _waiting = Waiting(&self.waiting);
         Slot {
             _permit: self.free.clone().acquire_owned().await.ok(),
-            since: Instant::now(),
         }
     }
 

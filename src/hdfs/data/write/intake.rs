@@ -23,6 +23,8 @@ pub enum Command {
     Data(Bytes),
     /// The intake now holds memory, which the task should `rest` once the writer is idle.
     Wake,
+    /// Asks to be told when data would go out without waiting for a free pipeline.
+    Prepare(oneshot::Sender<()>),
     Flush(Durability, oneshot::Sender<()>),
     Close,
 }

@@ -10,6 +10,7 @@ mod replicas;
 pub mod requests;
 mod streamer;
 mod task;
+mod turn;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -89,7 +90,8 @@ impl FileWriter {
 
     /// With the budget spent, a writer moves one piece at a time.
     async fn write_on_loan(&mut self, piece: &[u8]) -> Result<()> {
-        self.intake.lock().seal();
+        // Waiting for a pipeline with a loan would starve those who have one.
+        self.ask(Command::Prepare).await?;
         let buffer = self.file.client.budget().buffer(piece.len());
         match self.file.nodes.in_turn(buffer).await {
             Ok(buffer) => self.intake.lock().take_in(buffer, piece),
@@ -101,12 +103,15 @@ impl FileWriter {
 
     /// Makes all that was written as durable as asked, and records the length at the NameNode.
     pub async fn flush(&mut self, durability: Durability) -> Result<()> {
+        self.ask(|done| Command::Flush(durability, done)).await
+    }
+
+    async fn ask(&self, command: impl FnOnce(oneshot::Sender<()>) -> Command) -> Result<()> {
         self.task.check()?;
-        let (done, flushed) = oneshot::channel();
-        let command = Command::Flush(durability, done);
-        self.intake.lock().finish_with(command);
+        let (done, answer) = oneshot::channel();
+        self.intake.lock().finish_with(command(done));
         tokio::select! {
-            Ok(()) = flushed => Ok(()),
+            Ok(()) = answer => Ok(()),
             outcome = self.task.outcome() => outcome,
         }
     }

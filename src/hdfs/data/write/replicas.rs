@@ -47,18 +47,22 @@ impl Replicas {
         self.excused = false;
     }
 
-    /// Keeps the culprit out of new pipelines, and returns the error with its name.
+    /// Keeps an unfit culprit out of new pipelines, and returns the error with its name.
     pub fn accuse(&self, file: &OpenFile, fault: Fault) -> Error {
         file.note_trouble(fault.since);
         let Some(node) = self.block.locs.get(fault.node.unwrap_or(0)) else {
             return fault.error;
         };
         let error = blame(&file.client, node, fault.error);
-        match fault.node {
-            Some(_) if error.kind() != ErrorKind::Unauthenticated => {
-                file.nodes.suspect(node, Standing::Failed, &error);
-            }
-            _ => Counter::Retries.add(1),
+        let is_unfit = match error.kind() {
+            ErrorKind::Unreachable => true,
+            ErrorKind::Unauthenticated => false,
+            // Later on the trouble may be just this replica's, as when the file is deleted.
+            _ => self.acknowledged() == 0,
+        };
+        match is_unfit && fault.node.is_some() {
+            true => file.nodes.suspect(node, Standing::Failed, &error),
+            false => Counter::Retries.add(1),
         }
         error
     }

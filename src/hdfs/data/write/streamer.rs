@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::Durability;
@@ -14,16 +14,12 @@ use super::block::{BlockWriter, Trouble};
 use super::fault::Fault;
 use super::file::OpenFile;
 use super::intake::{Command, Intake};
-use crate::hdfs::data::nodes::Slot;
+use super::turn::Turn;
 use crate::hdfs::proto::LocatedBlock;
 use crate::hdfs::{Error, ErrorKind};
 
 /// A writer that has sent nothing for this long gives up its pipeline and its buffer.
 const IDLE: Duration = Duration::from_secs(10);
-/// How often the holder of a pipeline looks whether others are waiting for one.
-const GLANCE: Duration = Duration::from_millis(100);
-/// How long a busy writer keeps its pipeline while they are.
-const TURN: Duration = Duration::from_secs(2);
 
 enum Event {
     Command(Command),
@@ -37,7 +33,7 @@ pub struct Streamer {
     commands: mpsc::UnboundedReceiver<Command>,
     /// The file's last block, unless it is yet to be added.
     block: Option<Box<BlockWriter>>,
-    slot: Option<Slot>,
+    turn: Option<Turn>,
     /// Data that no block has taken yet, and where in the file it starts.
     backlog: VecDeque<Bytes>,
     position: u64,
@@ -63,7 +59,7 @@ impl Streamer {
             file,
             intake,
             commands,
-            slot: None,
+            turn: None,
             backlog: VecDeque::new(),
             position: length,
             visible: length,
@@ -87,8 +83,8 @@ impl Streamer {
     }
 
     async fn next_event(&mut self) -> Event {
-        let timer = match self.slot {
-            Some(_) => Some(Instant::now() + GLANCE),
+        let timer = match &self.turn {
+            Some(turn) => Some(Instant::now() + turn.longest_pause().min(IDLE)),
             None => self.active.map(|active| active + IDLE),
         };
         let sending = async {
@@ -110,39 +106,26 @@ impl Streamer {
     }
 
     async fn handle(&mut self, event: Event) -> Result<(), Error> {
-        let mut outcome = Ok(());
-        let mut goal = Goal::Send;
-        let mut done = None;
         let is_activity = matches!(event, Event::Command(_));
+        let (mut goal, mut done, mut recovery) = (Goal::Send, None, Ok(()));
         match event {
-            Event::Command(command) => match command {
-                Command::Data(data) => self.backlog.push_back(data),
-                Command::Wake => {}
-                Command::Flush(durability, sender) => {
-                    (goal, done) = (Goal::Flush(durability), Some(sender));
-                }
-                Command::Close => goal = Goal::Close,
-            },
+            Event::Command(command) => (goal, done) = self.accept(command),
+            Event::Timer => goal = self.review(),
             Event::Fault(fault) => {
                 if let Some(block) = &mut self.block {
-                    outcome = Box::pin(block.recover(fault)).await;
+                    recovery = Box::pin(block.recover(fault)).await;
                 }
             }
-            Event::Timer if self.active.is_some_and(|at| at.elapsed() >= IDLE) => {
-                self.collect_leftovers();
-                goal = Goal::Rest;
-            }
-            Event::Timer if self.should_yield(Duration::ZERO) => goal = Goal::Rest,
-            Event::Timer => {}
         }
+        let mut trouble = recovery.err();
         loop {
-            match outcome {
-                Ok(()) => {}
-                Err(Trouble::Stranded(cause)) => Box::pin(self.reclaim(cause)).await?,
-                Err(Trouble::Fatal(error)) => return Err(error),
+            match trouble {
+                None => {}
+                Some(Trouble::Stranded(cause)) => Box::pin(self.reclaim(cause)).await?,
+                Some(Trouble::Fatal(error)) => return Err(error),
             }
-            outcome = self.pursue(goal).await;
-            if outcome.is_ok() {
+            trouble = self.pursue(goal).await.err();
+            if trouble.is_none() {
                 break;
             }
         }
@@ -156,7 +139,31 @@ impl Streamer {
         Ok(())
     }
 
-    /// Has the intake hand on what an idle writer left in it, to be sent with the next event.
+    /// What a command asks for, and whom to tell when that is done.
+    fn accept(&mut self, command: Command) -> (Goal, Option<oneshot::Sender<()>>) {
+        match command {
+            Command::Data(data) => {
+                self.backlog.push_back(data);
+                (Goal::Send, None)
+            }
+            Command::Wake => (Goal::Send, None),
+            Command::Prepare(done) => (Goal::Prepare, Some(done)),
+            Command::Flush(durability, done) => (Goal::Flush(durability), Some(done)),
+            Command::Close => (Goal::Close, None),
+        }
+    }
+
+    /// What to do after a while without commands.
+    fn review(&mut self) -> Goal {
+        if self.active.is_some_and(|at| at.elapsed() >= IDLE) {
+            self.collect_leftovers();
+        } else if !self.file.nodes.pipelines.are_wanted() {
+            return Goal::Send;
+        }
+        Goal::Rest
+    }
+
+    /// Has the intake hand on what an idle writer left in it.
     fn collect_leftovers(&mut self) {
         let mut intake = self.intake.lock();
         // Under the lock no command can arrive, so all that `rest` sends is the next in order.
@@ -172,8 +179,9 @@ impl Streamer {
     async fn pursue(&mut self, goal: Goal) -> Result<(), Trouble> {
         self.send_backlog().await?;
         match goal {
-            Goal::Send if !self.should_yield(TURN) => Ok(()),
+            Goal::Send if !self.should_yield() => Ok(()),
             Goal::Send | Goal::Rest => self.disconnect().await,
+            Goal::Prepare => Ok(self.take_turn().await?),
             Goal::Flush(durability) => self.flush(durability).await,
             Goal::Close => {
                 self.disconnect().await?;
@@ -183,10 +191,8 @@ impl Streamer {
         }
     }
 
-    fn should_yield(&self, after: Duration) -> bool {
-        let slot = self.slot.as_ref();
-        slot.is_some_and(|slot| slot.since.elapsed() >= after)
-            && self.file.nodes.pipelines.are_wanted()
+    fn should_yield(&self) -> bool {
+        self.turn.as_ref().is_some_and(Turn::is_over) && self.file.nodes.pipelines.are_wanted()
     }
 
     async fn send_backlog(&mut self) -> Result<(), Trouble> {
@@ -210,27 +216,28 @@ impl Streamer {
 
     async fn next_block(&mut self) -> Result<(), Trouble> {
         self.disconnect().await?;
-        self.take_slot().await?;
+        self.take_turn().await?;
         let previous = self.block.as_ref().map(|block| block.block().clone());
         let block = BlockWriter::create(self.file.clone(), previous).await?;
         self.block = Some(Box::new(block));
         Ok(())
     }
 
-    async fn take_slot(&mut self) -> Result<(), Error> {
-        if self.slot.is_none() {
-            let nodes = &self.file.nodes;
-            self.slot = Some(nodes.in_turn(nodes.pipelines.take()).await?);
+    async fn take_turn(&mut self) -> Result<(), Error> {
+        if self.turn.is_none() {
+            self.turn = Some(Turn::take(&self.file.nodes).await?);
         }
         Ok(())
     }
 
     async fn connect(&mut self) -> Result<(), Trouble> {
-        self.take_slot().await?;
+        self.take_turn().await?;
         match &mut self.block {
-            Some(block) if !block.is_connected() => block.connect().await,
-            _ => Ok(()),
+            Some(block) if !block.is_connected() => block.connect().await?,
+            _ => {}
         }
+        self.turn.iter_mut().for_each(Turn::note_connected);
+        Ok(())
     }
 
     async fn disconnect(&mut self) -> Result<(), Trouble> {
@@ -241,7 +248,7 @@ impl Streamer {
                 self.synced = self.position;
             }
         }
-        self.slot = None;
+        self.turn = None;
         Ok(())
     }
 
@@ -300,7 +307,7 @@ impl Streamer {
         }
         self.backlog.retain(|data| !data.is_empty());
         let resume = |block| Box::new(BlockWriter::resume(self.file.clone(), block));
-        (self.block, self.slot) = (last_block.map(resume), None);
+        (self.block, self.turn) = (last_block.map(resume), None);
         Ok(())
     }
 
@@ -319,6 +326,7 @@ impl Streamer {
 enum Goal {
     Send,
     Rest,
+    Prepare,
     Flush(Durability),
     Close,
 }
