@@ -13,7 +13,7 @@ use super::cluster::Common;
 use super::lease::Lease;
 use super::proto::{Empty, HdfsFileStatus, ServerDefaults};
 use super::rpc::{self, Call, Channel, Lane};
-use super::security::Identity;
+use super::security::{EncryptionKey, Identity};
 use super::{Config, FileStatus, Result};
 use crate::memory::Budget;
 
@@ -42,6 +42,7 @@ struct Session {
 pub(super) struct Namespace {
     pub channel: Channel,
     pub lease: Lease,
+    pub transfer_key: Mutex<Option<Arc<EncryptionKey>>>,
     defaults: Mutex<Option<(Instant, Arc<ServerDefaults>)>>,
 }
 
@@ -56,6 +57,7 @@ impl Client {
         let namespaces = common.nameservices.iter().map(|nameservice| Namespace {
             channel: Channel::new(nameservice.clone(), identity.clone(), common.idle),
             lease: Lease::default(),
+            transfer_key: Mutex::default(),
             defaults: Mutex::default(),
         });
         let (pid, random) = (std::process::id(), fastrand::u64(..));

@@ -10,6 +10,8 @@ pub(crate) mod data;
 mod datanodes;
 mod edits;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod lease;
 mod namespace;
 mod probe;

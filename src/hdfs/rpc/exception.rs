@@ -43,7 +43,17 @@ pub(super) fn to_error(class: &str, message: &str) -> Error {
     let end = ends.into_iter().flatten().min().unwrap_or(message.len());
     let text = Some(message[..end].trim()).filter(|text| !text.is_empty());
     let text = text.unwrap_or(class);
-    Error::new(kind_of(class, text), text.replace('\n', " ")).with_class(class)
+    let error = Error::new(kind_of(class, text), text.replace('\n', " ")).with_class(class);
+    match (class, error.kind()) {
+        ("AuthorizationException", _) => {
+            error.advise("check hadoop.proxyuser.* and hadoop-policy.xml")
+        }
+        ("InvalidToken", _) => error.advise("fetch a new token"),
+        ("AccessControlException", Kind::Unauthenticated) => {
+            error.advise("use the cluster's configuration, with Kerberos, and run kinit")
+        }
+        _ => error,
+    }
 }
 
 fn kind_of(class: &str, text: &str) -> Kind {

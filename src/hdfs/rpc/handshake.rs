@@ -81,7 +81,7 @@ pub(super) async fn connect(
         (None, false)
     };
     // A token names its user itself.
-    let user = peer.authenticator.identity().filter(|_| !by_token);
+    let user = (!by_token).then(|| peer.authenticator.identity());
     let context = Context {
         user: user.map(|identity| UserInformation {
             effective: Some(identity.full_name.clone()),
@@ -101,7 +101,9 @@ async fn negotiate(
     if reply.state == SUCCESS {
         return authenticator.allow_simple().map(|()| (None, false));
     }
-    let (mut offer, mechanism) = authenticator.choose(reply.offers, peer.endpoint).await?;
+    let address = socket.peer_addr().map_err(lost)?;
+    let choosing = authenticator.choose(reply.offers, peer.endpoint, address);
+    let (mut offer, mechanism) = choosing.await?;
     let Some(mut mechanism) = mechanism else {
         let choice = sasl_frame(INITIATE, None, Some(offer));
         socket.write_all(&choice).await.map_err(lost)?;
@@ -109,17 +111,17 @@ async fn negotiate(
     };
     let by_token = offer.is_token();
     let challenge = offer.challenge.take().unwrap_or_default();
-    let first = mechanism.step(&challenge).await?;
+    let first = mechanism.step(&challenge)?;
     reply = exchange(socket, INITIATE, Some(first), Some(offer)).await?;
     for _ in 0..MOST_SASL_ROUNDS {
         match (reply.state, reply.token) {
             (CHALLENGE, token) => {
-                let response = mechanism.step(&token.unwrap_or_default()).await?;
+                let response = mechanism.step(&token.unwrap_or_default())?;
                 reply = exchange(socket, RESPONSE, Some(response), None).await?;
             }
             (SUCCESS, token) => {
                 if let Some(proof) = token.filter(|proof| !proof.is_empty()) {
-                    mechanism.step(&proof).await?;
+                    mechanism.step(&proof)?;
                 }
                 return Ok((mechanism.finish()?, by_token));
             }

@@ -46,6 +46,8 @@ pub struct Nameservice {
     /// Never empty.
     pub endpoints: Vec<Endpoint>,
     pub is_router: AtomicBool,
+    /// It has asked a client that was ready for Kerberos to use simple authentication.
+    pub is_unsecured: AtomicBool,
     pub(super) limiter: Limiter,
     /// Set during an outage, so that it is logged once.
     pub(super) failing: AtomicBool,
@@ -70,6 +72,7 @@ impl Nameservice {
             name,
             endpoints,
             is_router: false.into(),
+            is_unsecured: false.into(),
             limiter: Limiter::new(),
             failing: false.into(),
             active: first.into(),

@@ -1,0 +1,72 @@
+//! The client's side of SASL GSSAPI (RFC 4752).
+
+use super::gssapi::Context;
+use super::protection::{Accepted, Layer, Level, room_in, tampered, unproven};
+use crate::hdfs::Result;
+
+/// The largest token that we announce; Hadoop's servers send larger ones anyway.
+const OWN_BUFFER: [u8; 3] = [1, 0, 0];
+
+pub struct Kerberos {
+    context: Context,
+    first_token: Option<Vec<u8>>,
+    accepted: Accepted,
+    level: Option<Level>,
+    largest_message: usize,
+}
+
+impl Kerberos {
+    pub fn new((context, first_token): (Context, Vec<u8>), accepted: Accepted) -> Self {
+        Self {
+            context,
+            first_token: Some(first_token),
+            accepted,
+            level: None,
+            largest_message: room_in(0),
+        }
+    }
+
+    pub fn step(&mut self, challenge: &[u8]) -> Result<Vec<u8>> {
+        if let Some(token) = self.first_token.take() {
+            return Ok(token);
+        } else if !self.context.established {
+            return self.context.step(challenge);
+        }
+        // The server's last challenge: the levels that it offers, and its buffer's size.
+        let [offered, high, middle, low] = self.context.unwrap(challenge)?.0[..] else {
+            return Err(unproven());
+        };
+        let level = self.accepted.agree(|level| offered & level as u8 != 0)?;
+        self.level = Some(level);
+        self.largest_message = room_in(u32::from_be_bytes([0, high, middle, low]) as usize);
+        let choice = [&[level as u8][..], &OWN_BUFFER].concat();
+        self.context.wrap(&choice, false)
+    }
+
+    /// Fails if the server has cut the exchange short.
+    pub fn finish(self) -> Result<Option<Self>> {
+        let level = self.level.ok_or_else(unproven)?;
+        Ok((level != Level::Authentication).then_some(self))
+    }
+
+    fn is_private(&self) -> bool {
+        self.level == Some(Level::Privacy)
+    }
+}
+
+impl Layer for Kerberos {
+    fn largest_message(&self) -> usize {
+        self.largest_message
+    }
+
+    fn wrap(&mut self, message: &[u8]) -> Result<Vec<u8>> {
+        self.context.wrap(message, self.is_private())
+    }
+
+    fn unwrap(&mut self, token: Vec<u8>) -> Result<Vec<u8>> {
+        match self.context.unwrap(&token) {
+            Ok((message, encrypted)) if encrypted || !self.is_private() => Ok(message),
+            _ => Err(tampered()),
+        }
+    }
+}
