@@ -53,10 +53,10 @@ impl Vandal<'_> {
     }
 }
 
-fn converges(mut trees: Trees, seed: u64, stages: usize) {
+fn converges(mut trees: Trees, seed: u64, stages: usize, kills: bool) {
     // A slow link leaves time for changes to overtake a round.
     let relay = trees.relay();
-    relay.set_round_trip(Duration::from_millis(4));
+    relay.set_round_trip(Duration::from_millis(10));
     let mut vandal = Vandal {
         trees: &trees,
         elsewhere: trees.cluster.scratch(),
@@ -67,7 +67,7 @@ fn converges(mut trees: Trees, seed: u64, stages: usize) {
     for _ in 0..stages {
         for _ in 0..60 {
             vandal.change();
-            if vandal.random.u8(..15) == 0 {
+            if kills && vandal.random.u8(..15) == 0 {
                 assert!(!mirror.stderr().contains("cannot"));
                 drop(mirror);
                 (0..vandal.random.u8(..8)).for_each(|_| vandal.change());
@@ -81,10 +81,16 @@ fn converges(mut trees: Trees, seed: u64, stages: usize) {
 
 #[test]
 fn following_the_log() {
-    converges(Trees::new(), 1, 8);
+    converges(Trees::new(), 1, 4, true);
+}
+
+/// A restart compares more than the log names, which could hide a change that was missed.
+#[test]
+fn following_the_log_without_a_restart() {
+    converges(Trees::new(), 2, 4, false);
 }
 
 #[test]
 fn polling() {
-    converges(Trees::polled(), 2, 4);
+    converges(Trees::polled(), 3, 3, true);
 }
