@@ -48,7 +48,7 @@ pub enum Error {
     Hdfs(#[from] hdfs::Error),
     #[error(transparent)]
     Glob(#[from] BadGlob),
-    #[error("{0:?} is not a directory in HDFS; name the directory to mirror")]
+    #[error("{0:?} is not a directory in HDFS; check the URI")]
     NoSource(String),
     #[error("cannot keep a mirror in {0:?}: {1}")]
     Local(PathBuf, io::Error),

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::sys::signal::Signal;
 
-use crate::background::Background;
+use crate::background::{Background, refusal};
 use crate::support::*;
 use crate::trees::Trees;
 
@@ -204,4 +204,20 @@ fn an_ordinary_local_user_can_mirror_read_only_directories() {
     assert_eq!(fs::read(trees.local("d/f")).unwrap(), b"d/f+");
     let mode = |name| fs::metadata(trees.local(name)).unwrap().mode() & 0o7777;
     assert_eq!((mode("d"), mode("d/f")), (0o755, 0o444));
+}
+
+#[test]
+fn through_a_router_it_polls_while_watch_is_refused() {
+    let cluster = Cluster::builder().router().start();
+    let mut trees = Trees::on(&cluster);
+    trees.uri = cluster.router_uri() + &trees.source;
+    assert!(refusal(cluster.hdfs_fuse().args(["watch", &trees.uri])).contains("Router"));
+
+    trees.write(&["d/f"]);
+    let mirror = trees.follow();
+    mirror.await_warning("comparing listings");
+    let before = inode(&trees, "d");
+    trees.rename("d", "e");
+    trees.await_equal();
+    assert_eq!(inode(&trees, "e"), before);
 }

@@ -27,7 +27,7 @@ fn a_failover_loses_and_doubles_nothing() {
 #[test]
 fn a_purged_or_formatted_log_is_a_gap_and_an_outage_deletes_nothing() {
     let cluster = Cluster::builder()
-        .set("dfs.namenode.num.extra.edits.retained", 0)
+        .set("dfs.namenode.num.extra.edits.retained", 2)
         .set("dfs.namenode.num.checkpoints.retained", 1)
         .start();
     let trees = Trees::on(&cluster);
@@ -44,6 +44,8 @@ fn a_purged_or_formatted_log_is_a_gap_and_an_outage_deletes_nothing() {
     trees.java.delete(&trees.hdfs("gone"));
     stopped.await_line("gone");
     stopped.stop();
+    // Only closed segments are purged.
+    trees.java.roll_edits();
     trees.java.safe_mode(true);
     trees.java.tool("dfsadmin", &["-saveNamespace"]);
     trees.java.safe_mode(false);
@@ -61,6 +63,9 @@ fn a_purged_or_formatted_log_is_a_gap_and_an_outage_deletes_nothing() {
     assert_eq!(trees.local_names(), ["e", "e/kept"]);
     eventually("watch reports a second gap", || watch.lines().len() == 2);
 
+    eventually("the Java client has reconnected", || {
+        trees.java.try_tool("dfs", &["-ls", "/"]).is_ok()
+    });
     // The new log grows past the stored cursor, so its ids alone do not give it away.
     trees.java.mkdir_many("/filler", 50, 1);
     trees.java.mkdirs(&trees.hdfs("anew"));
