@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::Error;
-use super::mounts::Mount;
+use crate::mount_table::Mount;
 use super::snapshot::Snapshot;
 
 const DEADLINE: Duration = Duration::from_secs(5);

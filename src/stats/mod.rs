@@ -2,7 +2,6 @@
 
 mod access;
 mod control;
-mod mounts;
 mod prometheus;
 mod publisher;
 mod snapshot;
@@ -14,8 +13,8 @@ use std::thread;
 use std::time::Duration;
 
 use control::{Connection, Request};
-use mounts::Mount;
-pub use mounts::hdfs_mountpoints;
+use crate::mount_table::Mount;
+pub use crate::mount_table::hdfs_mountpoints;
 pub use publisher::Publisher;
 use snapshot::Snapshot;
 

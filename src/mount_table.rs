@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::Error;
+use crate::stats::Error;
 
 const TYPE: &[u8] = b"fuse.hdfs";
 

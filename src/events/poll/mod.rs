@@ -1,0 +1,384 @@
+//! Keeps a snapshot of what is watched. Polling compares listings with it; the edit log keeps it
+//! current, so that it can stand in after a gap.
+
+mod compare;
+mod snapshot;
+mod source;
+
+use std::collections::{HashMap, HashSet};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lru::LruCache;
+
+use super::announce::Announcer;
+use super::change::{Change, Happening, Subject};
+use crate::fs::tree::{Found, Life, Origin};
+use crate::fs::{Caller, Filesystem, Moment, NodeId, ROOT, Spot};
+use crate::hdfs::FileKind;
+use snapshot::{Entries, Seen, Snapshot};
+use source::Source;
+
+/// About 75 MiB.
+const MOST_ENTRIES: usize = 500_000;
+/// A listing that a program made this recently is what it knew when it began to watch.
+const RECENT: Duration = Duration::from_secs(2);
+const OPEN_FILES_PER_TICK: usize = 8;
+const REMEMBERED_LENGTHS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
+
+pub struct Poller {
+    fs: Arc<Filesystem>,
+    source: Source,
+    snapshots: HashMap<NodeId, Snapshot>,
+    /// Watched directories that could not be listed, and when that was tried.
+    failed: HashMap<NodeId, Moment>,
+    /// Watched nodes that were announced as moved to an unknown place.
+    moved_away: HashSet<NodeId>,
+    /// The edit log has missed something, which a comparison must find.
+    distrusted: bool,
+    /// For files that the log shows as open, the length that watchers were last told of.
+    open_files: LruCache<Spot, Option<u64>>,
+    /// HDFS hands out file ids in order, so a new entry with a lower one was moved in.
+    highest_file_id: u64,
+}
+
+impl Poller {
+    pub fn new(fs: Arc<Filesystem>) -> Self {
+        let mut open_files = LruCache::unbounded();
+        open_files.resize(REMEMBERED_LENGTHS);
+        Self {
+            source: Source::new(fs.clone()),
+            fs,
+            snapshots: HashMap::new(),
+            failed: HashMap::new(),
+            moved_away: HashSet::new(),
+            distrusted: false,
+            open_files,
+            highest_file_id: 0,
+        }
+    }
+
+    /// Drops the snapshots that nobody watches any more, and takes up to `most` new ones.
+    pub async fn update_watches(&mut self, announcer: &mut Announcer, most: usize) {
+        self.absorb_own_changes();
+        announcer.watches.refresh(false).await;
+        let watchers = announcer.watches.current.clone();
+        let mut unlisted = Vec::new();
+        let mut single: HashMap<NodeId, Vec<(Arc<str>, Seen, Caller)>> = HashMap::new();
+        {
+            let tree = self.fs.tree.lock();
+            for (&id, callers) in watchers.iter() {
+                let Ok(node) = tree.get(id) else { continue };
+                if node.origin != Origin::Live || node.life != Life::Linked {
+                    continue;
+                }
+                if node.kind == FileKind::Directory
+                    && !self.snapshots.get(&id).is_some_and(|it| it.whole)
+                {
+                    unlisted.push((id, callers[0]));
+                }
+                if id != ROOT && !self.moved_away.contains(&id) {
+                    let seen = Seen {
+                        open: node.growing,
+                        ..Seen::of(&Found::new(node.status.clone(), node.uid, node.gid))
+                    };
+                    single.entry(node.spot.directory).or_default().push((
+                        node.spot.name.clone(),
+                        seen,
+                        callers[0],
+                    ));
+                }
+            }
+            self.moved_away.retain(|id| {
+                watchers.contains_key(id) && tree.get(*id).is_ok_and(|it| !it.attached)
+            });
+            let is_wanted = |id: &NodeId| {
+                tree.get(*id).is_ok_and(|it| it.life == Life::Linked) && watchers.contains_key(id)
+            };
+            self.snapshots
+                .iter_mut()
+                .for_each(|(id, snapshot)| snapshot.whole &= is_wanted(id));
+        }
+        self.snapshots
+            .retain(|id, snapshot| snapshot.whole || single.contains_key(id));
+        self.failed
+            .retain(|_, tried| tried.is_within(Duration::from_secs(30)));
+        for (directory, watched) in single {
+            self.watch_entries(directory, watched);
+        }
+        unlisted.retain(|(id, _)| !self.failed.contains_key(id));
+        for (directory, watcher) in unlisted.into_iter().take(most) {
+            self.take_snapshot(directory, watcher).await;
+        }
+    }
+
+    fn watch_entries(&mut self, directory: NodeId, watched: Vec<(Arc<str>, Seen, Caller)>) {
+        let watcher = watched[0].2;
+        let snapshot = self.snapshots.entry(directory).or_insert(Snapshot {
+            whole: false,
+            entries: Entries::new(),
+            watcher,
+        });
+        if !snapshot.whole {
+            let names: HashSet<&Arc<str>> = watched.iter().map(|(name, ..)| name).collect();
+            snapshot.entries.retain(|name, _| names.contains(name));
+            for (name, seen, _) in watched {
+                snapshot.entries.entry(name).or_insert(seen);
+            }
+        }
+    }
+
+    async fn take_snapshot(&mut self, directory: NodeId, watcher: Caller) {
+        let room =
+            MOST_ENTRIES.saturating_sub(self.snapshots.values().map(|it| it.entries.len()).sum());
+        let entries = match self
+            .recent_listing(directory)
+            .filter(|entries| entries.len() <= room)
+        {
+            Some(entries) => Ok(entries),
+            None => self.source.list(&watcher, directory, room).await,
+        };
+        match entries {
+            Ok(mut entries) => {
+                // What was watched for itself keeps its older baseline.
+                entries.extend(
+                    self.snapshots
+                        .remove(&directory)
+                        .into_iter()
+                        .flat_map(|it| it.entries),
+                );
+                let ids = entries.values().filter_map(|seen| seen.file_id);
+                self.highest_file_id = ids.fold(self.highest_file_id, u64::max);
+                self.snapshots.insert(
+                    directory,
+                    Snapshot {
+                        whole: true,
+                        entries,
+                        watcher,
+                    },
+                );
+                if self.fs.options.shared {
+                    // Once the directory is deleted, it is too late to ask.
+                    let _ = self.fs.ensure_may_list(&watcher, directory).await;
+                }
+            }
+            Err(error) => {
+                if !error.is_missing() {
+                    tracing::warn!(
+                        "the watched directory {:?} cannot be listed: {error}",
+                        self.fs.describe(directory)
+                    );
+                }
+                self.failed.insert(directory, Moment::now());
+            }
+        }
+    }
+
+    fn recent_listing(&self, directory: NodeId) -> Option<Entries> {
+        let tree = self.fs.tree.lock();
+        tree.get(directory)
+            .ok()?
+            .directory()
+            .filter(|it| it.listed.is_within(RECENT))?;
+        let children = tree
+            .children(directory)
+            .filter_map(|(_, id)| tree.get(id).ok());
+        let entries = children
+            .filter(|it| it.origin == Origin::Live && it.life == Life::Linked)
+            .map(|node| {
+                let seen = Seen::of(&Found::new(node.status.clone(), node.uid, node.gid));
+                let times = seen
+                    .times
+                    .filter(|_| node.fetched != Moment::NEVER && node.open.is_none());
+                (node.spot.name.clone(), Seen { times, ..seen })
+            });
+        Some(entries.collect())
+    }
+
+    /// Takes our own changes into the snapshots, as the kernel has raised their events.
+    pub fn absorb_own_changes(&mut self) {
+        for (spot, left) in self.fs.own_changes.take_settled() {
+            let Some(snapshot) = self.snapshots.get_mut(&spot.directory) else {
+                continue;
+            };
+            match left {
+                // HDFS chooses the times, and an ACL may change the mode.
+                Some(found) => drop(snapshot.entries.insert(
+                    spot.name,
+                    Seen {
+                        times: None,
+                        listed: Moment::NEVER,
+                        ..Seen::of(&found)
+                    },
+                )),
+                None => drop(snapshot.entries.remove(&spot.name)),
+            }
+        }
+    }
+
+    pub fn distrust(&mut self) {
+        self.distrusted = true;
+    }
+
+    pub async fn compare_if_distrusted(&mut self, announcer: &mut Announcer) {
+        // The second round settles entries that the first found missing.
+        for _ in 0..2 {
+            if self.distrusted && !self.compare(announcer).await {
+                return;
+            }
+        }
+        self.distrusted = false;
+    }
+
+    /// Raises `MODIFY` for what other clients flush to watched files, which the log leaves out.
+    pub async fn follow_open_files(&mut self, announcer: &mut Announcer) {
+        let watchers = announcer.watches.current.clone();
+        let watched_growing = {
+            let tree = self.fs.tree.lock();
+            let nodes = watchers.keys().filter_map(|&id| tree.get(id).ok());
+            nodes
+                .filter(|it| it.growing && it.attached)
+                .map(|it| (it.spot.clone(), it.reported.0))
+                .collect::<Vec<_>>()
+        };
+        for (spot, length) in watched_growing {
+            if !self.open_files.contains(&spot) {
+                self.open_files.put(spot, Some(length));
+            }
+        }
+        let due = self
+            .open_files
+            .iter()
+            .rev()
+            .filter(|(spot, _)| self.seen(spot).is_some());
+        let due: Vec<Spot> = due
+            .take(OPEN_FILES_PER_TICK)
+            .map(|(spot, _)| spot.clone())
+            .collect();
+        for spot in due {
+            let Some(watcher) = self.snapshots.get(&spot.directory).map(|it| it.watcher) else {
+                continue;
+            };
+            let announced = self.open_files.get(&spot).copied().flatten();
+            // Once it is closed, the log tells the rest in its right order.
+            let Ok(Some(now @ Seen { open: true, .. })) =
+                self.source.inspect(&watcher, &spot).await
+            else {
+                continue;
+            };
+            self.note_length(&spot, now.length);
+            if announced.is_none() || announced < now.length {
+                let node = self.fs.tree.lock().at(&spot);
+                announcer
+                    .announce(Change::At(
+                        spot,
+                        Subject {
+                            kind: FileKind::File,
+                            node,
+                        },
+                        Happening::Modified,
+                    ))
+                    .await;
+            }
+        }
+    }
+
+    fn seen(&self, spot: &Spot) -> Option<&Seen> {
+        self.snapshots.get(&spot.directory)?.entries.get(&spot.name)
+    }
+
+    fn seen_mut(&mut self, spot: &Spot) -> Option<&mut Seen> {
+        self.snapshots
+            .get_mut(&spot.directory)?
+            .entries
+            .get_mut(&spot.name)
+    }
+
+    pub fn kind_at(&self, spot: &Spot) -> Option<FileKind> {
+        Some(self.seen(spot)?.kind)
+    }
+
+    /// Whether a watched directory had this name before the edits that are being read.
+    pub fn predates(&self, spot: &Spot, settled: Moment) -> bool {
+        self.seen(spot).is_some_and(|seen| seen.listed < settled)
+    }
+
+    pub fn entries(&self, directory: NodeId) -> Vec<(Arc<str>, FileKind)> {
+        let entries = self
+            .snapshots
+            .get(&directory)
+            .into_iter()
+            .flat_map(|it| &it.entries);
+        entries
+            .map(|(name, seen)| (name.clone(), seen.kind))
+            .collect()
+    }
+
+    pub fn note_created(&mut self, spot: &Spot, kind: FileKind) {
+        self.note_moved(None, Some(spot), kind);
+        if kind == FileKind::File {
+            self.open_files.put(spot.clone(), Some(0));
+            self.note_length(spot, Some(0));
+            self.note_open(spot, true);
+        }
+    }
+
+    pub fn note_open(&mut self, spot: &Spot, open: bool) {
+        let length = self.seen_mut(spot).and_then(|seen| {
+            seen.open = open;
+            seen.length
+        });
+        if !open {
+            self.open_files.pop(spot);
+        } else if !self.open_files.contains(spot) {
+            self.open_files.put(spot.clone(), length);
+        }
+    }
+
+    /// Returns the length that watchers were told of before.
+    pub fn note_length(&mut self, spot: &Spot, length: Option<u64>) -> Option<u64> {
+        let listed = self.seen_mut(spot).and_then(|seen| {
+            seen.times = None;
+            std::mem::replace(&mut seen.length, length)
+        });
+        match self.open_files.get_mut(spot) {
+            Some(announced) => std::mem::replace(announced, length),
+            None => listed,
+        }
+    }
+
+    pub fn note_attributes(&mut self, spot: &Spot) {
+        if let Some(seen) = self.seen_mut(spot) {
+            (seen.attributes, seen.times) = (None, None);
+        }
+    }
+
+    pub fn note_moved(&mut self, from: Option<&Spot>, to: Option<&Spot>, kind: FileKind) {
+        let seen = from.and_then(|from| {
+            self.snapshots
+                .get_mut(&from.directory)?
+                .entries
+                .remove(&from.name)
+        });
+        let open = from.and_then(|from| self.open_files.pop(from));
+        let Some(to) = to else { return };
+        match open {
+            Some(length) => drop(self.open_files.put(to.clone(), length)),
+            None => drop(self.open_files.pop(to)),
+        }
+        if let Some(snapshot) = self
+            .snapshots
+            .get_mut(&to.directory)
+            .filter(|it| it.whole && it.entries.len() < MOST_ENTRIES)
+        {
+            snapshot.entries.insert(
+                to.name.clone(),
+                Seen {
+                    listed: Moment::NEVER,
+                    ..seen.unwrap_or(Seen::unknown(kind))
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Raises inotify events, which the kernel does only for system calls: a second process repeats
+//! each remote change on the mount, and the stage acknowledges it.
+
+mod process;
+mod scene;
+mod stage;
+mod step;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+pub use process::{can_clone_mounts, replayer_main};
+pub use stage::Stage;
+
+use super::change::Change;
+use crate::fs::Moment;
+use crate::metrics::Counter;
+use scene::Scene;
+use step::{Outcome, Step};
+
+/// A step may wait for a directory that a program's slow request holds.
+const STEP_DEADLINE: Duration = Duration::from_secs(10);
+/// After the replayer has failed twice, changes go unraised for this long, so that caches keep up.
+const REST: Duration = Duration::from_secs(10);
+
+pub struct MountPoint {
+    pub path: PathBuf,
+    pub device: u64,
+}
+
+pub struct Replayer {
+    stage: Arc<Stage>,
+    mount: MountPoint,
+    /// Started at the first change, as most mounts see none.
+    process: Option<Process>,
+    gave_up: Moment,
+}
+
+struct Process {
+    child: Child,
+    steps: ChildStdin,
+    outcomes: Lines<BufReader<ChildStdout>>,
+    killed: bool,
+}
+
+impl Replayer {
+    pub fn new(stage: Arc<Stage>, mount: MountPoint) -> Self {
+        Self {
+            stage,
+            mount,
+            process: None,
+            gave_up: Moment::NEVER,
+        }
+    }
+
+    /// The scene's nodes stay in the tree until it has been performed.
+    pub fn set_scene(&self, change: &Change) -> Option<Scene> {
+        let mut tree = self.stage.fs.tree.lock();
+        let scene = Scene::of(&tree, change).filter(|_| !self.gave_up.is_within(REST))?;
+        scene.nodes().for_each(|id| tree.hold(id));
+        Some(scene)
+    }
+
+    pub async fn perform(&mut self, scene: Scene) {
+        let (step, paths) = (scene.step.clone(), scene.paths());
+        let nodes: Vec<_> = scene.nodes().collect();
+        *self.stage.scene.lock() = Some(scene);
+        let mut outcome = self.send(&step).await;
+        if !self.is_acknowledged() {
+            outcome = self.retry(&step, paths).await;
+        }
+        match outcome {
+            _ if self.is_acknowledged() => Counter::EventsReplayed.add(1),
+            Ok(errno) => tracing::debug!(
+                "{step:?} was not replayed: {}",
+                io::Error::from_raw_os_error(errno)
+            ),
+            Err(error) => {
+                tracing::warn!(
+                    "inotify gets no remote events for {REST:?}, as the replayer has failed: {error}"
+                );
+                self.gave_up = Moment::now();
+            }
+        }
+        *self.stage.scene.lock() = None;
+        nodes.into_iter().for_each(|id| self.stage.fs.forget(id, 1));
+    }
+
+    fn is_acknowledged(&self) -> bool {
+        self.stage
+            .scene
+            .lock()
+            .as_ref()
+            .is_some_and(|scene| scene.acknowledged)
+    }
+
+    /// The kernel had one of the names cached as it is after the change.
+    async fn retry(&mut self, step: &Step, paths: Vec<String>) -> io::Result<Outcome> {
+        if let Some(scene) = &mut *self.stage.scene.lock() {
+            scene.retrying = true;
+        }
+        for path in paths {
+            // Each prefix, since a walk that ends at a missing name never reaches the daemon.
+            let prefixes = path
+                .match_indices('/')
+                .map(|(end, _)| &path[..end])
+                .chain([&*path]);
+            for prefix in prefixes {
+                self.send(&Step::Revalidate(prefix.to_owned())).await?;
+            }
+        }
+        self.send(step).await
+    }
+
+    async fn send(&mut self, step: &Step) -> io::Result<Outcome> {
+        let process = self.running().await?;
+        let exchange = async {
+            let mut line = serde_json::to_vec(step)?;
+            line.push(b'\n');
+            process.steps.write_all(&line).await?;
+            let outcome = process
+                .outcomes
+                .next_line()
+                .await?
+                .ok_or(io::ErrorKind::UnexpectedEof)?;
+            outcome.parse().map_err(io::Error::other)
+        };
+        let outcome = timeout(STEP_DEADLINE, exchange)
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
+        if outcome.is_err() {
+            process.killed = true;
+            let _ = process.child.start_kill();
+        }
+        outcome
+    }
+
+    async fn running(&mut self) -> io::Result<&mut Process> {
+        if let Some(process) = self.process.as_mut().filter(|process| process.killed) {
+            // Until it is gone its requests must be known for what they are.
+            timeout(STEP_DEADLINE, process.child.wait()).await??;
+            self.stage.pid.store(0, SeqCst);
+            self.process = None;
+        }
+        let process = match self.process.take() {
+            Some(process) => process,
+            None => self.start()?,
+        };
+        Ok(self.process.insert(process))
+    }
+
+    fn start(&self) -> io::Result<Process> {
+        // This path names the running program even after an upgrade has replaced its file.
+        let mut child = Command::new("/proc/self/exe")
+            .arg0("hdfs-fuse")
+            .arg("__replay")
+            .arg(self.mount.device.to_string())
+            .arg(&self.mount.path)
+            .current_dir("/")
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
+        let (Some(pid), Some(steps), Some(outcomes)) =
+            (child.id(), child.stdin.take(), child.stdout.take())
+        else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        self.stage.pid.store(pid, SeqCst);
+        Ok(Process {
+            child,
+            steps,
+            outcomes: BufReader::new(outcomes).lines(),
+            killed: false,
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Finds out what is watched on the mount, from the kernel's list of each inotify descriptor.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::fs::{Caller, NodeId};
+
+/// Looking through every process's descriptors may take this share of one processor.
+const SEARCH_SHARE: u32 = 50;
+
+/// Each watched node, with one watching process for each user that watches it.
+pub type Watchers = HashMap<NodeId, Vec<Caller>>;
+
+pub struct Watches {
+    /// The mount's device, in the kernel's own encoding.
+    device: u64,
+    /// The inotify descriptors that the last search found, as process and number.
+    descriptors: Vec<(u32, PathBuf)>,
+    next_search: Instant,
+    next_reading: Instant,
+    pub current: Arc<Watchers>,
+}
+
+impl Watches {
+    pub fn new(device: u64) -> Self {
+        Self {
+            device: u64::from(rustix::fs::major(device)) << 20
+                | u64::from(rustix::fs::minor(device)),
+            descriptors: Vec::new(),
+            next_search: Instant::now(),
+            next_reading: Instant::now(),
+            current: Arc::default(),
+        }
+    }
+
+    /// Reads the watches again, as far as its share of the processor allows unless `forced`.
+    pub async fn refresh(&mut self, forced: bool) {
+        let (search, device) = (forced || Instant::now() >= self.next_search, self.device);
+        if !search && Instant::now() < self.next_reading {
+            return;
+        }
+        let known = self.descriptors.clone();
+        let scan = tokio::task::spawn_blocking(move || {
+            let started = processor_time();
+            let descriptors = if search { inotify_descriptors() } else { known };
+            let searched = processor_time();
+            let watchers = read_watches(&descriptors, device);
+            (
+                descriptors,
+                watchers,
+                searched - started,
+                processor_time() - searched,
+            )
+        });
+        let Ok((descriptors, watchers, search_cost, reading_cost)) = scan.await else {
+            return;
+        };
+        if search {
+            self.next_search = Instant::now() + search_cost * SEARCH_SHARE;
+        }
+        self.next_reading = Instant::now() + reading_cost * SEARCH_SHARE;
+        (self.descriptors, self.current) = (descriptors, Arc::new(watchers));
+    }
+}
+
+/// Unlike the time of day, this does not grow when the machine is busy.
+fn processor_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
+}
+
+fn inotify_descriptors() -> Vec<(u32, PathBuf)> {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let of_process = |pid: u32| {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let inotify = descriptors.filter(|it| {
+            fs::read_link(it.path()).is_ok_and(|to| to.as_os_str() == "anon_inode:inotify")
+        });
+        inotify.map(move |it| {
+            (
+                pid,
+                PathBuf::from(format!("/proc/{pid}/fdinfo")).join(it.file_name()),
+            )
+        })
+    };
+    pids.filter(|&pid| pid != std::process::id())
+        .flat_map(of_process)
+        .collect()
+}
+
+fn read_watches(descriptors: &[(u32, PathBuf)], device: u64) -> Watchers {
+    let mut watchers = Watchers::new();
+    for (pid, info) in descriptors {
+        let nodes = watched_nodes(&fs::read_to_string(info).unwrap_or_default(), device);
+        let Some(caller) = (!nodes.is_empty()).then(|| identity(*pid)).flatten() else {
+            continue;
+        };
+        for node in nodes {
+            let callers = watchers.entry(node).or_default();
+            if callers.iter().all(|known| known.uid != caller.uid) {
+                callers.push(caller);
+            }
+        }
+    }
+    watchers
+}
+
+fn watched_nodes(info: &str, device: u64) -> HashSet<NodeId> {
+    let field = |line: &str, name| {
+        let value = line.split(' ').find_map(|word| word.strip_prefix(name))?;
+        u64::from_str_radix(value, 16).ok()
+    };
+    let ours = info
+        .lines()
+        .filter(|line| line.starts_with("inotify ") && field(line, "sdev:") == Some(device));
+    ours.filter_map(|line| field(line, "ino:")).collect()
+}
+
+/// Not the owner of /proc/PID, which any process can turn into root by making itself undumpable.
+fn identity(pid: u32) -> Option<Caller> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let for_files = |name| {
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(name))?
+            .split_whitespace()
+            .nth(3)?
+            .parse()
+            .ok()
+    };
+    Some(Caller {
+        uid: for_files("Uid:")?,
+        gid: for_files("Gid:")?,
+        pid,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_this_mounts_watches_count() {
+        let info = "pos:\t0\nino:\t9\ninotify wd:2 ino:4002 sdev:2a mask:100\ninotify wd:1 ino:7 sdev:800001 mask:2\n";
+        assert_eq!(super::watched_nodes(info, 0x2a), [0x4002].into());
+    }
+}

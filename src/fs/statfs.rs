@@ -1,0 +1,115 @@
+//! What `df` shows: the cluster's capacity, or a quota where one is tighter.
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::{Caller, Filesystem, Moment, NodeId, Result, names};
+use crate::hdfs::{Client, FileKind};
+
+/// Shown where no quota limits the number of files.
+const UNLIMITED_NAMES: u64 = u32::MAX as u64;
+/// For a directory without a quota the NameNode counts the whole tree below it. So that answer
+/// is kept for this many times as long as it took, and not waited for beyond the deadline.
+const KEPT_PER_COST: u32 = 200;
+const QUOTA_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub bytes: u64,
+    pub free_bytes: u64,
+    pub available_bytes: u64,
+    pub names: u64,
+    pub free_names: u64,
+}
+
+/// Directories that had no quota, each with when and for how long that is believed.
+pub struct UsageCache(Mutex<LruCache<String, (Moment, Duration)>>);
+
+impl Default for UsageCache {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(
+            const { NonZeroUsize::new(256).unwrap() },
+        )))
+    }
+}
+
+impl Filesystem {
+    pub async fn statfs(&self, caller: &Caller, id: NodeId) -> Result<Usage> {
+        let client = self.client(caller).await?;
+        let candidates = self.quota_candidates(&client, id)?;
+        let quotas = join_all(candidates.iter().map(|path| self.quota(&client, path)));
+        let (capacity, quotas) = tokio::join!(client.capacity(), quotas);
+        let capacity = capacity?;
+        let mut usage = Usage {
+            bytes: capacity.total,
+            free_bytes: capacity.total.saturating_sub(capacity.used),
+            available_bytes: capacity.remaining,
+            names: UNLIMITED_NAMES,
+            free_names: UNLIMITED_NAMES,
+        };
+        let mut tightest_space = u64::MAX;
+        for quota in quotas.into_iter().flatten() {
+            if let Some(limit) = quota
+                .space_limit
+                .filter(|limit| limit.saturating_sub(quota.space) < tightest_space)
+            {
+                tightest_space = limit.saturating_sub(quota.space);
+                (usage.bytes, usage.free_bytes) = (limit, tightest_space);
+                usage.available_bytes = tightest_space.min(capacity.remaining);
+            }
+            let name_limit = quota.name_limit.unwrap_or(u64::MAX).min(UNLIMITED_NAMES);
+            if name_limit.saturating_sub(quota.names) < usage.free_names {
+                (usage.names, usage.free_names) =
+                    (name_limit, name_limit.saturating_sub(quota.names));
+            }
+        }
+        Ok(usage)
+    }
+
+    /// The directory itself, the user's home above it, and the mount's root. Asking about every
+    /// ancestor would make the NameNode count most of the cluster for each `tail` or `find`.
+    fn quota_candidates(&self, client: &Client, id: NodeId) -> Result<Vec<String>> {
+        let mut candidates = vec![self.options.root.clone()];
+        if let Some(path) = self.path(id) {
+            let home = format!("/user/{}", client.user());
+            candidates.extend(names::below(&home, &path).is_some().then_some(home));
+            candidates.extend((self.status(id)?.kind == FileKind::Directory).then_some(path));
+        }
+        candidates.sort();
+        candidates.dedup();
+        Ok(candidates)
+    }
+
+    /// A quota that cannot be read is left out, as the capacity is still true.
+    async fn quota(&self, client: &Client, path: &str) -> Option<crate::hdfs::Quota> {
+        if self
+            .usage
+            .0
+            .lock()
+            .get(path)
+            .is_some_and(|&(at, kept)| at.is_within(kept))
+        {
+            return None;
+        }
+        let started = Instant::now();
+        let quota = match tokio::time::timeout(QUOTA_DEADLINE, client.quota(path)).await {
+            Ok(answer) => Some(answer.ok()?),
+            Err(_) => None,
+        };
+        if quota
+            .as_ref()
+            .is_none_or(|it| it.name_limit.is_none() && it.space_limit.is_none())
+        {
+            let kept = started.elapsed() * KEPT_PER_COST;
+            self.usage
+                .0
+                .lock()
+                .put(path.to_owned(), (Moment::now(), kept));
+        }
+        quota
+    }
+}

@@ -1,0 +1,265 @@
+//! Runs a request and sends its reply.
+//!
+//! A request is first tried on the thread that read it. Most need no wait, and so no hand-off.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use fuser::{Errno, Request};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::{convert, errno};
+use crate::fs::{Caller, Entry, Filesystem, NodeId, Opened, Result};
+use crate::metrics::{self, Layer};
+
+/// A healthy cluster answers within this, so an interrupted call then still ends truthfully.
+const PATIENCE: Duration = Duration::from_secs(1);
+const SIGNAL_CHECK: Duration = Duration::from_millis(100);
+
+pub struct Dispatcher {
+    pub fs: Arc<Filesystem>,
+    runtime: tokio::runtime::Handle,
+    /// Requests that are waiting, by the kernel's number.
+    waiting: Mutex<HashMap<u64, oneshot::Sender<()>>>,
+}
+
+/// A request, as logs and metrics know it.
+pub struct Call {
+    name: &'static str,
+    number: u64,
+    pub caller: Caller,
+    node: NodeId,
+    child: Option<OsString>,
+    started: Instant,
+}
+
+impl Call {
+    pub fn new(name: &'static str, request: &Request, node: fuser::INodeNo) -> Self {
+        let (number, caller) = (request.request_id().0, convert::caller(request));
+        Self {
+            name,
+            number,
+            caller,
+            node: node.0,
+            child: None,
+            started: Instant::now(),
+        }
+    }
+
+    pub fn naming(self, child: &std::ffi::OsStr) -> Self {
+        Self {
+            child: Some(child.to_owned()),
+            ..self
+        }
+    }
+}
+
+/// Each of fuser's replies can carry an error.
+pub trait Reply: Send + 'static {
+    fn fail(self, errno: i32);
+}
+
+macro_rules! replies {
+    ($($reply:ident),*) => {$(
+        impl Reply for fuser::$reply {
+            fn fail(self, errno: i32) {
+                self.error(Errno::from_i32(errno));
+            }
+        }
+    )*};
+}
+replies!(
+    ReplyAttr,
+    ReplyCreate,
+    ReplyData,
+    ReplyEmpty,
+    ReplyEntry,
+    ReplyOpen,
+    ReplyStatfs,
+    ReplyWrite,
+    ReplyXattr
+);
+
+/// A result, which may have come too late for the kernel.
+pub trait Answer: Sized + Send + 'static {
+    /// Gives back what the kernel would have.
+    fn discard(self, _: &Filesystem) {}
+}
+
+impl Answer for () {}
+impl Answer for crate::fs::Attributes {}
+impl Answer for crate::fs::Usage {}
+impl<T: Send + 'static> Answer for Vec<T> {}
+
+impl Answer for Entry {
+    fn discard(self, fs: &Filesystem) {
+        fs.forget(self.attributes.node, 1);
+    }
+}
+
+impl Answer for Opened {
+    fn discard(self, fs: &Filesystem) {
+        fs.release(self.handle);
+    }
+}
+
+impl Answer for (Entry, Opened) {
+    fn discard(self, fs: &Filesystem) {
+        self.1.discard(fs);
+        self.0.discard(fs);
+    }
+}
+
+pub struct OpenedDirectory(pub crate::fs::HandleId);
+
+impl Answer for OpenedDirectory {
+    fn discard(self, fs: &Filesystem) {
+        fs.releasedir(self.0);
+    }
+}
+
+impl Dispatcher {
+    pub fn new(fs: Arc<Filesystem>, runtime: tokio::runtime::Handle) -> Arc<Self> {
+        Arc::new(Self {
+            fs,
+            runtime,
+            waiting: Mutex::default(),
+        })
+    }
+
+    pub fn enter(&self) -> tokio::runtime::EnterGuard<'_> {
+        self.runtime.enter()
+    }
+
+    pub fn run<R: Reply, T: Answer, F: Future<Output = Result<T>> + Send + 'static>(
+        self: &Arc<Self>,
+        call: Call,
+        reply: R,
+        work: impl FnOnce(Arc<Filesystem>, Caller) -> F,
+        send: impl FnOnce(R, T) + Send + 'static,
+    ) {
+        let _inside = self.enter();
+        let mut work = Box::pin(work(self.fs.clone(), call.caller));
+        if let Poll::Ready(outcome) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return self.answer(&call, reply, outcome, send);
+        }
+        let (interrupt, interrupted) = oneshot::channel();
+        self.waiting.lock().insert(call.number, interrupt);
+        let this = self.clone();
+        self.runtime.spawn(async move {
+            let outcome = tokio::select! {
+                biased;
+                outcome = &mut work => Some(outcome),
+                () = given_up(&call, interrupted) => None,
+            };
+            this.waiting.lock().remove(&call.number);
+            if let Some(outcome) = outcome {
+                return this.answer(&call, reply, outcome, send);
+            }
+            this.account(&call, libc::EINTR);
+            reply.fail(libc::EINTR);
+            // The work runs to its end, so that nothing is left half done.
+            if let Ok(late) = work.await {
+                late.discard(&this.fs);
+            }
+        });
+    }
+
+    pub fn answer<R: Reply, T>(
+        &self,
+        call: &Call,
+        reply: R,
+        outcome: Result<T>,
+        send: impl FnOnce(R, T),
+    ) {
+        match outcome {
+            Ok(value) => {
+                self.account(call, 0);
+                send(reply, value);
+            }
+            Err(error) => {
+                if errno::needs_explaining(&error) {
+                    tracing::warn!(
+                        "{} {:?} failed for uid {}: {error}",
+                        call.name,
+                        self.path(call),
+                        call.caller.uid
+                    );
+                } else {
+                    tracing::debug!("{} {:?}: {error}", call.name, self.path(call));
+                }
+                self.account(call, errno::of(&error));
+                reply.fail(errno::of(&error));
+            }
+        }
+    }
+
+    pub fn interrupt(&self, number: u64) {
+        if let Some(interrupt) = self.waiting.lock().remove(&number) {
+            let _ = interrupt.send(());
+        }
+    }
+
+    fn account(&self, call: &Call, errno: i32) {
+        let elapsed = call.started.elapsed();
+        metrics::observe(Layer::Fuse, call.name, elapsed, errno != 0);
+        if metrics::access_log_enabled() {
+            metrics::log_access(
+                call.caller.uid,
+                call.caller.pid,
+                call.name,
+                &self.path(call),
+                errno,
+                elapsed,
+            );
+        }
+    }
+
+    fn path(&self, call: &Call) -> String {
+        let path = self.fs.describe(call.node);
+        match &call.child {
+            Some(child) => crate::fs::names::join(&path, &child.to_string_lossy()),
+            None => path,
+        }
+    }
+}
+
+/// Ends when the caller has a signal that means "stop". The kernel reports every signal, but
+/// programs do not expect a timer or a child's exit to make a file operation fail.
+async fn given_up(call: &Call, interrupted: oneshot::Receiver<()>) {
+    let _ = interrupted.await;
+    tokio::time::sleep(PATIENCE.saturating_sub(call.started.elapsed())).await;
+    while !is_told_to_stop(call.caller.pid) {
+        tokio::time::sleep(SIGNAL_CHECK).await;
+    }
+}
+
+fn is_told_to_stop(pid: u32) -> bool {
+    // Of a caller in another PID namespace we know only that it has some signal.
+    let Ok(status) = std::fs::read(format!("/proc/{pid}/status")) else {
+        return true;
+    };
+    let stopping = [
+        libc::SIGHUP,
+        libc::SIGINT,
+        libc::SIGQUIT,
+        libc::SIGKILL,
+        libc::SIGTERM,
+    ];
+    String::from_utf8_lossy(&status)
+        .lines()
+        .filter_map(|line| {
+            line.strip_prefix("SigPnd:")
+                .or_else(|| line.strip_prefix("ShdPnd:"))
+        })
+        .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .any(|pending| {
+            stopping
+                .iter()
+                .any(|signal| pending >> (signal - 1) & 1 != 0)
+        })
+}

@@ -1,0 +1,83 @@
+//! The one place where errors become error numbers, and are logged.
+
+use crate::fs::Error;
+use crate::hdfs::ErrorKind;
+
+pub fn of(error: &Error) -> i32 {
+    match error {
+        Error::Hdfs(error) => of_hdfs(error.kind()),
+        Error::NotFound => libc::ENOENT,
+        Error::Exists => libc::EEXIST,
+        Error::NotADirectory => libc::ENOTDIR,
+        Error::Stale | Error::Conflict => libc::ESTALE,
+        Error::ReadOnly => libc::EROFS,
+        Error::Protected | Error::NamelessUser(_) => libc::EACCES,
+        Error::NotUtf8 => libc::EILSEQ,
+        Error::NameTooLong => libc::ENAMETOOLONG,
+        Error::Invalid(_) => libc::EINVAL,
+        Error::NotPermitted(_) => libc::EPERM,
+        Error::Unsupported(_) => libc::ENOTSUP,
+        Error::NoAttribute => libc::ENODATA,
+        Error::BadHandle => libc::EBADF,
+        Error::StagingFull => libc::ENOSPC,
+        Error::Staging(error) => match error.raw_os_error() {
+            Some(libc::ENOSPC | libc::EDQUOT) => libc::ENOSPC,
+            Some(libc::EFBIG) => libc::EFBIG,
+            _ => libc::EIO,
+        },
+        Error::Damaged(_) => libc::EIO,
+        Error::ShuttingDown => libc::ENOTCONN,
+    }
+}
+
+fn of_hdfs(kind: ErrorKind) -> i32 {
+    match kind {
+        ErrorKind::NotFound => libc::ENOENT,
+        ErrorKind::AlreadyExists => libc::EEXIST,
+        ErrorKind::NotADirectory => libc::ENOTDIR,
+        ErrorKind::IsADirectory => libc::EISDIR,
+        ErrorKind::NotEmpty => libc::ENOTEMPTY,
+        ErrorKind::AccessDenied | ErrorKind::Unauthenticated => libc::EACCES,
+        ErrorKind::NotOwner => libc::EPERM,
+        ErrorKind::QuotaExceeded => libc::EDQUOT,
+        ErrorKind::NoSpace => libc::ENOSPC,
+        ErrorKind::NameTooLong => libc::ENAMETOOLONG,
+        ErrorKind::FileTooLarge => libc::EFBIG,
+        ErrorKind::ReadOnly => libc::EROFS,
+        ErrorKind::Busy => libc::EBUSY,
+        ErrorKind::Stale => libc::ESTALE,
+        ErrorKind::InvalidArgument => libc::EINVAL,
+        ErrorKind::TooBig => libc::E2BIG,
+        ErrorKind::NoAttribute => libc::ENODATA,
+        ErrorKind::CrossDevice => libc::EXDEV,
+        ErrorKind::Unsupported => libc::ENOTSUP,
+        ErrorKind::Unreachable => libc::ETIMEDOUT,
+        ErrorKind::Corrupt | ErrorKind::Protocol | ErrorKind::Config | ErrorKind::Other => {
+            libc::EIO
+        }
+    }
+}
+
+/// Whether the number alone leaves an operator guessing, so that the cause belongs in the log.
+pub fn needs_explaining(error: &Error) -> bool {
+    let unexplained = [
+        libc::EIO,
+        libc::ETIMEDOUT,
+        libc::ENOSPC,
+        libc::EDQUOT,
+        libc::EBUSY,
+        libc::EFBIG,
+    ];
+    unexplained.contains(&of(error))
+        || matches!(
+            error,
+            Error::Conflict | Error::NamelessUser(_) | Error::Protected
+        )
+        || [
+            ErrorKind::Unauthenticated,
+            ErrorKind::Stale,
+            ErrorKind::ReadOnly,
+        ]
+        .into_iter()
+        .any(|kind| error.is(kind))
+}

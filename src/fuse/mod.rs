@@ -1,0 +1,9 @@
+//! The adapter between the kernel and the filesystem. Only this module names fuser's types.
+
+mod convert;
+mod dispatch;
+mod errno;
+mod operations;
+mod session;
+
+pub use session::{MountOptions, Session};
