@@ -49,7 +49,7 @@ impl Filesystem {
                 .is_some_and(|open| open.is_written_here());
             let deleted = matches!(node.life, Life::Gone | Life::LocalOnly);
             (
-                deleted || !self.attribute_time(node).is_zero(),
+                deleted || !self.attribute_time(&tree, node).is_zero(),
                 written_here,
             )
         };
@@ -123,11 +123,13 @@ impl Filesystem {
 
     /// The node's attributes, for the kernel.
     pub fn report(&self, tree: &mut Tree, id: NodeId) -> Result<Attributes> {
+        let mut valid_for = self.attribute_time(tree, tree.get(id)?);
         let node = tree.get_mut(id)?;
-        if let Some(open) = &node.open {
+        if let Some(open) = node.open.as_ref().filter(|open| open.is_written_here()) {
             open.pin_mtime();
+            valid_for = Duration::ZERO;
         }
-        let attributes = self.attributes(id, node);
+        let attributes = Attributes { valid_for: valid_for.min(LONGEST_KERNEL_TIME), ..self.attributes(id, node) };
         node.reported = (attributes.length, attributes.mtime_ms);
         Ok(attributes)
     }
@@ -138,7 +140,7 @@ impl Filesystem {
         let name_time = if self.options.shared {
             Duration::ZERO
         } else {
-            self.name_time(tree.get(id)?)
+            self.name_time(tree, tree.get(id)?)
         };
         Ok(Entry {
             attributes: self.report(tree, id)?,
@@ -146,7 +148,7 @@ impl Filesystem {
         })
     }
 
-    /// The node's attributes as they are cached.
+    /// The node's attributes as they are cached, with no lifetime.
     pub fn attributes(&self, id: NodeId, node: &Node) -> Attributes {
         let status = &node.status;
         let mut attributes = Attributes {
@@ -165,7 +167,7 @@ impl Filesystem {
             } else {
                 status.mtime_ms
             },
-            valid_for: self.attribute_time(node).min(LONGEST_KERNEL_TIME),
+            valid_for: Duration::ZERO,
         };
         if node.kind == FileKind::Symlink {
             (attributes.length, attributes.mode) = (symlink::target_length(status), 0o777);
@@ -175,32 +177,33 @@ impl Filesystem {
         }
         if let Some(local) = node.open.as_ref().and_then(|open| open.local()) {
             (attributes.length, attributes.stored) = (local.length, local.length);
-            (attributes.mtime_ms, attributes.valid_for) = (local.mtime_ms, Duration::ZERO);
+            attributes.mtime_ms = local.mtime_ms;
         }
         attributes
     }
 
     /// For how much longer the node's attributes may be believed.
-    pub(super) fn attribute_time(&self, node: &Node) -> Duration {
-        let logged = node.origin == Origin::Live && !node.growing;
+    pub(super) fn attribute_time(&self, tree: &Tree, node: &Node) -> Duration {
+        let logged = !node.growing && self.log_covers(tree, node, node.fetched);
         self.time_left(node.fetched, logged, self.options.attribute_time)
     }
 
     /// For how much longer the node's name may be believed.
-    pub(super) fn name_time(&self, node: &Node) -> Duration {
-        self.time_left(
-            node.named,
-            node.origin == Origin::Live,
-            self.options.name_time,
-        )
+    pub(super) fn name_time(&self, tree: &Tree, node: &Node) -> Duration {
+        let logged = self.log_covers(tree, node, node.named);
+        self.time_left(node.named, logged, self.options.name_time)
+    }
+
+    /// Whether the edit log would have told us, had the node changed since `learnt`. Edits name
+    /// paths, so they find only a node whose whole path has been known for all that time.
+    pub(super) fn log_covers(&self, tree: &Tree, node: &Node, learnt: Moment) -> bool {
+        let stayed = |(_, above): (NodeId, &Node)| above.attached && above.placed < learnt;
+        self.freshness.covers(learnt) && node.origin == Origin::Live && node.attached
+            && tree.lineage(node.spot.directory).all(stayed)
     }
 
     fn time_left(&self, learnt: Moment, logged: bool, lifetime: Duration) -> Duration {
-        if logged {
-            self.freshness.verified(learnt)
-        } else {
-            learnt
-        }
-        .remaining(lifetime)
+        let verified = if logged { learnt.max(self.freshness.applied_until()) } else { learnt };
+        verified.remaining(lifetime)
     }
 }

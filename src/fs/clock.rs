@@ -55,17 +55,8 @@ impl Freshness {
         self.until.store(moment.0, Relaxed);
     }
 
-    fn applied_until(&self) -> Moment {
+    pub fn applied_until(&self) -> Moment {
         Moment(self.until.load(Relaxed))
-    }
-
-    /// The latest moment at which something learnt at `learnt` is known to have held.
-    pub fn verified(&self, learnt: Moment) -> Moment {
-        if self.covers(learnt) {
-            learnt.max(self.applied_until())
-        } else {
-            learnt
-        }
     }
 
     /// Whether the log would have told us, had something learnt at `learnt` changed.
@@ -97,6 +88,6 @@ mod tests {
         assert!(freshness.covers(after));
         assert!(!freshness.covers(before));
         assert!(!freshness.covers(Moment::NEVER));
-        assert_eq!(freshness.verified(before), before);
+        
     }
 }

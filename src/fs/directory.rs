@@ -177,7 +177,7 @@ impl Filesystem {
             return Ok(Some(VecDeque::new()));
         }
         let listed = node.directory().map_or(Moment::NEVER, |it| it.listed);
-        if node.origin != Origin::Live || self.options.decompress || !self.freshness.covers(listed)
+        if self.options.decompress || listed < node.placed || !self.log_covers(&tree, node, listed)
         {
             return Ok(None);
         }

@@ -90,8 +90,8 @@ impl Filesystem {
             .open
             .as_ref()
             .is_some_and(|open| open.is_written_here());
-        let usable = !self.name_time(node).is_zero()
-            && (written_here || !self.attribute_time(node).is_zero())
+        let usable = !self.name_time(&tree, node).is_zero()
+            && (written_here || !self.attribute_time(&tree, node).is_zero())
             && self.is_granted(&tree, caller, parent, Right::Search);
         usable.then(|| {
             tree.hold(id);

@@ -234,8 +234,10 @@ impl Poller {
     /// Raises `MODIFY` for what other clients flush to watched files, which the log leaves out.
     pub async fn follow_open_files(&mut self, announcer: &mut Announcer) {
         let watchers = announcer.watches.current.clone();
-        let watched_growing = {
-            let tree = self.fs.tree.lock();
+        let watched_growing = { let mut tree = self.fs.tree.lock();
+ // A file that was first looked up after its opening must not be cached for long either.
+ for (spot, _) in &self.open_files { if let Some(id) = tree.at(spot) { tree.edit(id, |node| node.growing = node.kind == FileKind::File); } }
+
             let nodes = watchers.keys().filter_map(|&id| tree.get(id).ok());
             nodes
                 .filter(|it| it.growing && it.attached)
