@@ -69,7 +69,9 @@ impl Config {
 
     /// The value with its variables expanded and its ends trimmed. An empty value counts as unset.
     pub fn get(&self, key: &str) -> Option<String> {
-        let value = self.expand(self.values.get(key)?);
+        let mut all = self.values.iter();
+        let in_any_case = || Some(all.find(|(name, _)| name.eq_ignore_ascii_case(key))?.1);
+        let value = self.expand(self.values.get(key).or_else(in_any_case)?);
         Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 

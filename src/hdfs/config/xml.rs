@@ -14,6 +14,8 @@ use crate::hdfs::{Error, ErrorKind, Result};
 const LARGEST_FILE: u64 = 4 << 20;
 /// Ends a loop of includes.
 const MOST_FILES: usize = 64;
+/// Bounds the recursion.
+const DEEPEST: usize = 16;
 
 /// Old names of keys that we read, which Hadoop still accepts.
 const RENAMED_KEYS: [(&str, &str); 5] = [
@@ -60,20 +62,31 @@ impl Reader {
         };
         let document = Document::parse_with_options(text.trim_start(), options)
             .map_err(|error| broken(path, format!("is not valid XML: {error}")))?;
-        self.read_element(path, document.root_element())
+        let root = document.root_element();
+        if !["configuration", "property"]
+            .iter()
+            .any(|name| is(root, name))
+        {
+            return Err(broken_at(
+                path,
+                root,
+                "it does not start with <configuration>",
+            ));
+        }
+        self.read_element(path, root)
     }
 
     fn read_element(&mut self, path: &Path, element: Node) -> Result<()> {
-        if is(element, "configuration") {
-            self.read_children(path, element)
+        if element.ancestors().nth(DEEPEST).is_some() {
+            Err(broken_at(path, element, "elements are nested too deeply"))
         } else if is(element, "property") {
             self.read_property(path, element)
         } else if is(element, "include") {
             self.read_include(path, element)
+        } else if element.children().any(|child| is(child, "value")) {
+            Err(misspelt(path, element, "property"))
         } else {
-            let name = element.tag_name().name();
-            let problem = format!("<{name}> stands where <configuration> or <property> belongs");
-            Err(broken_at(path, element, problem))
+            self.read_children(path, element)
         }
     }
 
@@ -85,7 +98,15 @@ impl Reader {
     fn read_property(&mut self, path: &Path, property: Node) -> Result<()> {
         // Hadoop accepts a property whose end tag was put after the next one.
         for nested in property.children().filter(|child| is(*child, "property")) {
-            self.read_property(path, nested)?;
+            self.read_element(path, nested)?;
+        }
+        for part in ["name", "value"] {
+            let resembles = |child: &Node| {
+                !is(*child, part) && strsim::osa_distance(child.tag_name().name(), part) == 1
+            };
+            if let Some(child) = property.children().find(resembles) {
+                return Err(misspelt(path, child, part));
+            }
         }
         let Some(name) = field(property, "name") else {
             return Ok(());
@@ -169,4 +190,9 @@ fn broken(path: &Path, problem: String) -> Error {
 fn broken_at(path: &Path, node: Node, problem: impl std::fmt::Display) -> Error {
     let line = node.document().text_pos_at(node.range().start).row;
     broken(path, format!("line {line}: {problem}"))
+}
+
+fn misspelt(path: &Path, element: Node, expected: &str) -> Error {
+    let name = element.tag_name().name();
+    broken_at(path, element, format!("<{name}> should be <{expected}>"))
 }

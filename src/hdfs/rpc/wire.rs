@@ -30,23 +30,23 @@ static CLIENT_ID: LazyLock<[u8; 16]> = LazyLock::new(|| {
 });
 
 #[derive(Message)]
-struct RequestHeader {
+pub(super) struct RequestHeader {
     #[prost(int32, required, tag = "1")]
     kind: i32,
     #[prost(int32, required, tag = "2")]
     operation: i32,
     #[prost(sint32, required, tag = "3")]
-    call_id: i32,
+    pub call_id: i32,
     #[prost(bytes = "bytes", required, tag = "4")]
     client_id: Bytes,
     #[prost(sint32, required, tag = "5")]
-    retry_count: i32,
+    pub retry_count: i32,
 }
 
 #[derive(Message)]
-struct MethodHeader {
+pub(super) struct MethodHeader {
     #[prost(bytes = "bytes", required, tag = "1")]
-    method: Bytes,
+    pub method: Bytes,
     #[prost(bytes = "bytes", required, tag = "2")]
     protocol: Bytes,
     #[prost(uint64, required, tag = "3")]
