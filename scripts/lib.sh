@@ -54,6 +54,14 @@ need_rust() {
         fail "Rust $wanted or later is needed, and ${found:-none} is installed. Get it from https://rustup.rs"
 }
 
+# Builds the program as users get it, unless another has been chosen.
+use_release_build() {
+    [ -z "${HDFS_FUSE_TEST_BINARY:-}" ] || return 0
+    need_rust
+    (cd "$repo" && cargo build --release --locked)
+    export HDFS_FUSE_TEST_BINARY=$target/release/hdfs-fuse
+}
+
 # Installs exact versions from PyPI into an environment of the project's own, and puts that on PATH.
 need_python() {
     local home=$cache/python-$1

@@ -1,8 +1,10 @@
 import java.io.IOException;
+import java.io.OutputStream;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.atomic.AtomicInteger;
+import org.apache.commons.io.IOUtils;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 
@@ -53,6 +55,26 @@ public record LoadCalls(DistributedFileSystem fs) {
   /** One transaction each, so the quickest way to many entries or a long edit log. */
   public void mkdirMany(Path dir, int count, int threads) throws Exception {
     inParallel(count, threads, i -> fs.mkdirs(new Path(dir, "" + i)));
+  }
+
+  /** Like createMany, but carries on after errors and returns them. */
+  public List<String> attemptMany(Path dir, int count, int length, int threads) throws Exception {
+    DataCalls data = new DataCalls(fs);
+    return attempt(count, threads, i -> data.writeSeeded(new Path(dir, "" + i), i, length));
+  }
+
+  /** Has all the files open for writing at once, then closes them. Returns the errors. */
+  public List<String> holdMany(Path dir, int count, int length, int threads) throws Exception {
+    OutputStream[] open = new OutputStream[count];
+    Job begin =
+        i -> {
+          OutputStream out = fs.create(new Path(dir, "" + i));
+          Seeded.write(out, i, 0, length);
+          open[i] = out;
+        };
+    List<String> errors = new ArrayList<>(attempt(count, threads, begin));
+    errors.addAll(attempt(count, threads, i -> IOUtils.close(open[i])));
+    return errors;
   }
 
   public void verifyMany(Path dir, int count, int length) throws Exception {

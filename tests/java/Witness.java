@@ -141,7 +141,12 @@ public final class Witness {
       PrivilegedExceptionAction<FileSystem> open = () -> FileSystem.get(conf);
       DistributedFileSystem fs = (DistributedFileSystem) user.doAs(open);
       List<Object> handlers =
-          List.of(new NamespaceCalls(fs), new DataCalls(fs), new ToolCalls(fs), new LoadCalls(fs));
+          List.of(
+              new NamespaceCalls(fs),
+              new DataCalls(fs),
+              new ToolCalls(fs),
+              new LoadCalls(fs),
+              new BenchCalls(fs));
       SESSIONS.put(key, new Session(user, handlers));
     }
     return SESSIONS.get(key);

@@ -109,9 +109,7 @@ fn no_fuse_device() {
     let mount = Mount::shared().prepare();
     let script = r#"mount -t tmpfs none /dev; mknod -m 666 /dev/null c 1 3; exec "$@""#;
     let mut command = Command::new("unshare");
-    command
-        .args(["--mount", "sh", "-ec", script, "sh"])
-        .arg(binary());
+    command.args(["--mount", "sh", "-ec", script, "sh"]);
     command.args(mount.command().get_args());
     assert_refused(&mount, mount.cluster().apply(&mut command), "/dev/fuse");
 }

@@ -1,7 +1,6 @@
 //! With each feature that Linux 4.18 lacks forced off, the mount does the same work.
 
 use crate::support::*;
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use std::fs;
 
 /// A shared mapping is what a direct handle cannot do on an old kernel.
@@ -34,17 +33,9 @@ fn works_without(feature: &str) {
     let links = "ln -s ours link; readlink link; ln -sfn theirs link; readlink link";
     assert_eq!(mount.sh(links), "ours\ntheirs");
 
-    let watcher = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).unwrap();
-    watcher
-        .add_watch(mount.root(), AddWatchFlags::IN_CREATE)
-        .unwrap();
+    let mut watcher = Creations::watch(mount.root());
     java.mkdirs(&mount.hdfs("remote"));
-    eventually("the remote change is heard", || {
-        let events = watcher.read_events().unwrap_or_default();
-        events
-            .iter()
-            .any(|event| event.name == Some("remote".into()))
-    });
+    while watcher.next_name() != "remote" {}
 }
 
 macro_rules! without {

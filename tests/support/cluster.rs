@@ -4,7 +4,7 @@ use super::witness::{Block, Jvm, Witness};
 use super::{Janitor, Run, bash, binary, eventually, temp_dir};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::net::TcpListener;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -28,8 +28,7 @@ struct Inner {
     dir: PathBuf,
     uri: String,
     port: u16,
-    full_speed: bool,
-    jvm: OnceLock<Arc<Jvm>>,
+    java: OnceLock<Witness>,
     private: Option<(Janitor, TcpListener)>,
 }
 
@@ -72,7 +71,7 @@ impl ClusterBuilder {
         self.flag("--full-speed")
     }
 
-    /// `{port+7}` in a value stands for the KMS's port.
+    /// `{port}` stands for the first NameNode's port, and `{port+7}` for the KMS's.
     pub fn set(self, key: &str, value: impl std::fmt::Display) -> Self {
         self.flag(format!("-D{key}={value}"))
     }
@@ -85,19 +84,22 @@ impl ClusterBuilder {
             r#""$1" down "$2"; rm -rf "$2""#,
             &[SCRIPT.as_ref(), dir.as_ref()],
         );
-        let kms_port = (port + 7).to_string();
+        let (first, kms) = (port.to_string(), (port + 7).to_string());
         let uri = Command::new(SCRIPT)
             .arg("up")
             .arg(&dir)
             .arg(format!("--port={port}"))
-            .args(self.0.iter().map(|a| a.replace("{port+7}", &kms_port)))
+            .args(
+                self.0
+                    .iter()
+                    .map(|a| a.replace("{port}", &first).replace("{port+7}", &kms)),
+            )
             .ok();
         Cluster(Arc::new(Inner {
             dir,
             uri,
             port,
-            full_speed: self.0.iter().any(|flag| flag == "--full-speed"),
-            jvm: OnceLock::new(),
+            java: OnceLock::new(),
             private: Some((janitor, claim)),
         }))
     }
@@ -129,8 +131,7 @@ impl Cluster {
                 dir: dir.into(),
                 port: uri.rsplit(':').next().unwrap().parse().unwrap(),
                 uri,
-                full_speed: false,
-                jvm: OnceLock::new(),
+                java: OnceLock::new(),
                 private: None,
             }))
         });
@@ -216,13 +217,17 @@ impl Cluster {
 
     /// The Java client, as the superuser.
     pub fn java(&self) -> Witness {
-        let start = || {
-            let mut args = vec![SCRIPT.as_ref()];
-            args.extend(self.0.full_speed.then_some(OsStr::new("--full-speed")));
-            args.extend([OsStr::new("witness"), self.dir().as_ref()]);
-            Arc::new(Jvm::start(&args))
-        };
-        Witness::new(self.0.jvm.get_or_init(start).clone())
+        let start = || self.separate_java(&[], false);
+        self.0.java.get_or_init(start).clone()
+    }
+
+    /// The Java client in a JVM of its own, started through a prefix such as a `Network`'s.
+    pub fn separate_java(&self, prefix: &[OsString], full_speed: bool) -> Witness {
+        let mut words = prefix.to_vec();
+        words.push(SCRIPT.into());
+        words.extend(full_speed.then_some("--full-speed".into()));
+        words.extend(["witness".into(), self.dir().into()]);
+        Witness::new(Arc::new(Jvm::start(&words)))
     }
 
     /// A new, empty HDFS directory that anyone may write.

@@ -5,8 +5,10 @@
 
 mod apart;
 mod cluster;
+mod creations;
 mod janitor;
 mod mount;
+mod network;
 mod relay;
 mod sandbox;
 mod seeded;
@@ -14,9 +16,12 @@ mod shell;
 mod wait;
 mod witness;
 
+pub use apart::Tethered;
 pub use cluster::{Cluster, ClusterBuilder, Scratch};
+pub use creations::Creations;
 pub use janitor::Janitor;
 pub use mount::{Mount, MountBuilder, is_mounted};
+pub use network::Network;
 pub use relay::Relay;
 pub use sandbox::{ALICE, BOB, SHARED_GROUP, User, binary, temp_dir};
 pub use seeded::{assert_same, seeded, seeded_at};
@@ -52,4 +57,20 @@ pub fn memory_of(pid: u32, field: &str) -> usize {
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     let kib: usize = line.split_whitespace().nth(1).unwrap().parse().unwrap();
     kib * KIB
+}
+
+/// Runs jobs 0 to `count - 1`, in order of starting, on this many threads.
+pub fn in_parallel(count: usize, threads: usize, job: impl Fn(usize) + Sync) {
+    let next = std::sync::atomic::AtomicUsize::new(0);
+    let take = || next.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+    let work = || {
+        std::iter::repeat_with(take)
+            .take_while(|index| *index < count)
+            .for_each(&job)
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(work);
+        }
+    });
 }

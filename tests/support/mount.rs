@@ -1,8 +1,10 @@
 //! A mount that is checked and cleaned up when it goes out of scope.
 
 use super::apart::apart;
-use super::{Cluster, Janitor, PATIENCE, Relay, Run, Scratch, User, bash, temp_dir, within};
-use nix::mount::{MntFlags, umount2};
+use super::{
+    Cluster, Janitor, PATIENCE, Relay, Run, Scratch, User, bash, binary, temp_dir, within,
+};
+use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::ffi::{OsStr, OsString};
@@ -22,6 +24,7 @@ pub struct MountBuilder {
     settings: Vec<(String, String)>,
     user: Option<User>,
     relayed: bool,
+    prefix: Vec<OsString>,
     lifetime: Duration,
 }
 
@@ -41,6 +44,12 @@ impl MountBuilder {
     /// Reaches the NameNode through `Mount::relay`.
     pub fn relayed(mut self) -> Self {
         self.relayed = true;
+        self
+    }
+
+    /// Starts the daemon through a program that execs it, such as `nsenter` or `prlimit`.
+    pub fn through(mut self, prefix: &[OsString]) -> Self {
+        self.prefix = prefix.to_vec();
         self
     }
 
@@ -147,6 +156,7 @@ impl Mount {
             settings: Vec::new(),
             user: None,
             relayed: false,
+            prefix: Vec::new(),
             lifetime: Duration::from_secs(600),
         }
     }
@@ -219,7 +229,9 @@ impl Mount {
 
     /// `hdfs-fuse mount` with this mount's arguments, without `-f`.
     pub fn command(&self) -> Command {
-        let mut command = self.cluster().hdfs_fuse();
+        let mut command = Command::new("env");
+        command.args(&self.recipe.prefix).arg(binary());
+        self.cluster().apply(&mut command);
         command.args(["mount", &self.uri]).arg(self.root());
         let mut options = self.recipe.options.join(",");
         if !options.contains("staging_dir=") {
@@ -301,6 +313,18 @@ impl Mount {
     /// A field of the daemon's /proc/PID/status, such as `VmRSS` or `VmHWM`, in bytes.
     pub fn memory(&self, field: &str) -> usize {
         super::memory_of(self.pid(), field)
+    }
+
+    /// What `hdfs-fuse stats --json` says.
+    pub fn stats(&self) -> serde_json::Value {
+        let mut command = self.cluster().hdfs_fuse();
+        serde_json::from_str(&command.arg("stats").arg(self.root()).arg("--json").ok()).unwrap()
+    }
+
+    /// Makes the kernel forget this mount's unused names and inodes, which a remount does.
+    pub fn forget_unused(&self) {
+        let (none, flags) = (None::<&str>, MsFlags::MS_REMOUNT);
+        nix::mount::mount(none, self.root(), none, flags, none).unwrap();
     }
 
     pub fn open_descriptors(&self) -> usize {

@@ -1,7 +1,7 @@
 //! A TCP relay on loopback that counts NameNode calls, adds delay, or loses replies.
 
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 /// What follows the method's name in each call's header: field 2, of 46 bytes.
 const PROTOCOL: &[u8] = b"\x12\x2eorg.apache.hadoop.hdfs.protocol.ClientProtocol";
 const CHUNK: usize = 256 << 10;
-/// In flight on a delayed link, as a large TCP window would allow.
-const WINDOW_CHUNKS: usize = 256;
+/// Bytes that may await acknowledgement: Linux's largest TCP send buffer, by default.
+const WINDOW: usize = 4 << 20;
+const QUEUED_CHUNKS: usize = 256;
 
 pub struct Relay {
     address: SocketAddr,
@@ -34,17 +35,11 @@ struct State {
 impl Relay {
     /// In front of a NameNode without Kerberos, on a free port.
     pub fn to_namenode(port: u16) -> Relay {
-        Relay::start((Ipv4Addr::LOCALHOST, 0).into(), port, true)
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        Relay::start(listener, port, true)
     }
 
-    /// In front of 127.0.0.1:`port`, on the same port of another loopback address.
-    pub fn on_alias(alias: Ipv4Addr, port: u16) -> Relay {
-        assert!(alias.is_loopback());
-        Relay::start((alias, port).into(), port, false)
-    }
-
-    fn start(address: SocketAddr, port: u16, count_calls: bool) -> Relay {
-        let listener = TcpListener::bind(address).unwrap();
+    pub fn start(listener: TcpListener, port: u16, count_calls: bool) -> Relay {
         let state = Arc::new(State {
             count_calls,
             ..State::default()
@@ -150,11 +145,12 @@ fn pump(
     mut pass: impl FnMut(&[u8]) -> bool + Send + 'static,
 ) {
     let (from, to, state) = (from.clone(), to.clone(), state.clone());
-    let (queue, queued) = mpsc::sync_channel::<(Instant, Vec<u8>)>(WINDOW_CHUNKS);
+    let (queue, queued) = mpsc::sync_channel::<(Instant, Vec<u8>)>(QUEUED_CHUNKS);
     thread::spawn(move || {
         let mut buffer = vec![0; CHUNK];
+        let mut link = Link::new(*state.delay.lock());
         while let Ok(length @ 1..) = (&*from).read(&mut buffer) {
-            let (due, bytes) = (Instant::now() + *state.delay.lock(), &buffer[..length]);
+            let (due, bytes) = (link.send(length, *state.delay.lock()), &buffer[..length]);
             if !pass(bytes) || queue.send((due, bytes.to_vec())).is_err() {
                 break;
             }
@@ -169,6 +165,36 @@ fn pump(
         }
         let _ = to.shutdown(Shutdown::Both);
     });
+}
+
+/// When TCP would deliver over a link with some delay each way.
+struct Link {
+    established: Instant,
+    unacknowledged: VecDeque<(Instant, usize)>,
+    in_flight: usize,
+}
+
+impl Link {
+    fn new(delay: Duration) -> Link {
+        Link {
+            established: Instant::now() + 2 * delay,
+            unacknowledged: VecDeque::new(),
+            in_flight: 0,
+        }
+    }
+
+    /// Waits for room in the window, and returns the time of arrival.
+    fn send(&mut self, length: usize, delay: Duration) -> Instant {
+        while self.in_flight + length > WINDOW {
+            let (acknowledged, bytes) = self.unacknowledged.pop_front().unwrap();
+            thread::sleep(acknowledged.saturating_duration_since(Instant::now()));
+            self.in_flight -= bytes;
+        }
+        let sent = Instant::now().max(self.established);
+        self.unacknowledged.push_back((sent + 2 * delay, length));
+        self.in_flight += length;
+        sent + delay
+    }
 }
 
 impl State {

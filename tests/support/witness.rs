@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ pub struct Jvm {
 
 impl Jvm {
     /// `args` are those of `scripts/cluster witness`, up to the socket.
-    pub fn start(args: &[&OsStr]) -> Jvm {
+    pub fn start(args: &[OsString]) -> Jvm {
         // Inside the sandbox's tmpfs, which vanishes with this process.
         let socket = super::binary().with_file_name(format!("witness-{}", fastrand::u32(..)));
         let log = socket.with_extension("log");

@@ -1,0 +1,27 @@
+//! The rows, a file for each kind of work.
+
+mod events;
+mod programs;
+mod small_files;
+mod streams;
+
+use crate::Row;
+use crate::contender::Client::{self, *};
+
+const MOUNTS: &[Client] = &[Mount, Rclone, NullFuse];
+const PEERS_AND_CEILING: &[Client] = &[Mount, Java, Rclone, NullFuse];
+
+pub fn all() -> Vec<Row> {
+    let files = [
+        streams::rows,
+        small_files::rows,
+        programs::rows,
+        events::rows,
+    ];
+    files.iter().flat_map(|rows| rows()).collect()
+}
+
+/// Such as "1 stream" or "8 streams".
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
