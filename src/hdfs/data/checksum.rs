@@ -104,7 +104,7 @@ fn crc32c_chunks(data: &[u8], chunk: usize, sums: &mut [u8]) {
 /// The CRC instruction takes three cycles but can start every cycle, so work on several chunks at once.
 #[cfg(target_arch = "x86_64")]
 mod interleaved {
-    use std::arch::x86_64::_mm_crc32_u64;
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_crc32_u64, _mm_prefetch};
 
     pub const CHUNK: usize = 512;
     const LANES: usize = 8;
@@ -117,7 +117,10 @@ mod interleaved {
         let sums = sums.as_chunks_mut::<4>().0.as_chunks_mut::<LANES>().0;
         for (group, sums) in groups.iter().zip(sums) {
             let mut crcs = [u64::from(u32::MAX); LANES];
+            let next_group = group.as_ptr().wrapping_add(LANES).cast::<i8>();
             for word in 0..CHUNK / 8 {
+                // The processor does not foresee this order of access, so fetch one cache line a step.
+                _mm_prefetch::<_MM_HINT_T0>(next_group.wrapping_add(word * 64));
                 for (crc, chunk) in crcs.iter_mut().zip(group) {
                     *crc = _mm_crc32_u64(*crc, u64::from_le_bytes(chunk[word]));
                 }

@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use nix::errno::Errno;
 use prost::Message;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
@@ -20,13 +22,42 @@ const INBOX: usize = 6 << 10;
 const LOOKAHEAD: usize = 640;
 /// Replies and acknowledgements are tiny; the longest hold an error message.
 const LARGEST_MESSAGE: usize = 64 << 10;
+/// The most that may pile up in the socket before we are woken.
+const LARGEST_BATCH: u64 = 256 << 10;
 
 pub struct Connection {
     transport: Transport,
+    batching: Batching,
     inbox: Vec<u8>,
     /// `inbox[start..end]` has arrived and is not yet taken.
     start: usize,
     end: usize,
+}
+
+/// A DataNode sends each packet in two pieces. Being woken for each would cost more than reading it.
+#[derive(Default)]
+struct Batching {
+    /// At least this much is still to come, unless the DataNode fails and closes the connection.
+    promised: u64,
+    /// The socket's `SO_RCVLOWAT`, where 0 stands for the default of 1.
+    low_water: u64,
+}
+
+impl Batching {
+    fn before_waiting(&mut self, socket: &TcpStream) -> io::Result<()> {
+        let low_water = self.promised.min(LARGEST_BATCH);
+        if low_water != self.low_water {
+            let value = low_water as libc::c_int;
+            let (level, name) = (libc::SOL_SOCKET, libc::SO_RCVLOWAT);
+            let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as _);
+            // SAFETY: the option takes an int, and the pointer and length describe one.
+            Errno::result(unsafe {
+                libc::setsockopt(socket.as_raw_fd(), level, name, pointer, len)
+            })?;
+            self.low_water = low_water;
+        }
+        Ok(())
+    }
 }
 
 impl Connection {
@@ -42,10 +73,16 @@ impl Connection {
     pub fn over(transport: Transport) -> Connection {
         Connection {
             transport,
+            batching: Batching::default(),
             inbox: vec![0; INBOX],
             start: 0,
             end: 0,
         }
+    }
+
+    /// Says that at least `len` bytes are yet to be taken, so that there is no use in waking for fewer.
+    pub fn expect(&mut self, len: u64) {
+        self.batching.promised = len.saturating_sub((self.end - self.start) as u64);
     }
 
     pub async fn send(&mut self, bytes: &[u8]) -> Result<()> {
@@ -108,8 +145,9 @@ impl Connection {
         self.start += filled;
         while filled < out.len() {
             let (rest, ahead) = (&mut out[filled..], &mut self.inbox[..LOOKAHEAD]);
-            let transport = &mut self.transport;
-            let count = poll_fn(|context| poll_receive(transport, context, rest, ahead)).await?;
+            let (transport, batching) = (&mut self.transport, &mut self.batching);
+            let count =
+                poll_fn(|context| poll_receive(transport, batching, context, rest, ahead)).await?;
             (self.start, self.end) = (0, count.saturating_sub(rest.len()));
             filled += count - self.end;
         }
@@ -122,7 +160,13 @@ impl Connection {
             (self.start, self.end) = (0, self.end - self.start);
             self.inbox.resize(self.inbox.len().max(len), 0);
             let free = &mut self.inbox[self.end..];
-            self.end += ready!(poll_receive(&mut self.transport, context, free, &mut []))?;
+            self.end += ready!(poll_receive(
+                &mut self.transport,
+                &mut self.batching,
+                context,
+                free,
+                &mut []
+            ))?;
         }
         Poll::Ready(Ok(()))
     }
@@ -131,19 +175,28 @@ impl Connection {
 /// Receives at least one byte into `first`, and then perhaps more into `second`.
 fn poll_receive(
     transport: &mut Transport,
+    batching: &mut Batching,
     context: &mut Context,
     first: &mut [u8],
     second: &mut [u8],
 ) -> Poll<Result<usize>> {
     let received = match transport {
-        Transport::Plain(socket) => poll_scatter(socket, context, first, second),
+        Transport::Plain(socket) => match poll_scatter(socket, context, first, second) {
+            Poll::Pending => match batching.before_waiting(socket) {
+                Ok(()) => Poll::Pending,
+                Err(error) => Poll::Ready(Err(error)),
+            },
+            received => received,
+        },
         Transport::Protected(reader, _) => {
             let mut first = ReadBuf::new(first);
             let read = Pin::new(reader).poll_read(context, &mut first);
             read.map_ok(|()| first.filled().len())
         }
     };
-    received.map(nonzero)
+    let count = ready!(received.map(nonzero))?;
+    batching.promised = batching.promised.saturating_sub(count as u64);
+    Poll::Ready(Ok(count))
 }
 
 fn poll_scatter(

@@ -13,6 +13,9 @@ use crate::hdfs::proto::{DatanodeInfo, LocatedBlock};
 use crate::hdfs::{Client, Error, ErrorKind, Result};
 use crate::metrics::{self, Layer};
 
+/// What a DataNode usually puts in a packet.
+const FIRST_PACKET: u64 = 64 << 10;
+
 pub struct BlockReader {
     connection: Connection,
     checksum: Checksum,
@@ -44,10 +47,11 @@ impl BlockReader {
             len: range.end - range.start,
         };
         operation.frame(&mut request);
+        let first_packet = operation.len.min(FIRST_PACKET);
         let opened = async {
             // The DataNode may have closed a spare connection, which says nothing about its health.
             if let Some(spare) = nodes.spares.take(&node.id.datanode_uuid)
-                && let Ok(mut connection) = spare.reuse(&request).await
+                && let Ok(mut connection) = spare.reuse(&request, first_packet).await
                 && let Ok(response) = connection.message().await
             {
                 return BlockReader::start(connection, response, range).await;
@@ -55,6 +59,7 @@ impl BlockReader {
             let connecting = Connection::open(client, &node.id, &block.block_token);
             let mut connection = Box::pin(connecting).await?;
             connection.send(&request).await?;
+            connection.expect(first_packet);
             let response = connection.message().await?;
             BlockReader::start(connection, response, range).await
         };
@@ -88,6 +93,8 @@ impl BlockReader {
             spill: Vec::new(),
         };
         reader.next_packet().await?;
+        let len = reader.wanted.end - reader.wanted.start;
+        reader.connection.expect(len);
         Ok(reader)
     }
 

@@ -23,7 +23,8 @@ const LIFE: Duration = Duration::from_secs(2);
 pub struct Spare(pub Connection);
 
 impl Spare {
-    pub async fn reuse(self, request: &[u8]) -> Result<Connection> {
+    /// Sends the next request, whose answer will have at least `expected` bytes.
+    pub async fn reuse(self, request: &[u8], expected: u64) -> Result<Connection> {
         let Spare(mut connection) = self;
         let status = ReadStatus {
             status: CHECKSUM_OK,
@@ -31,6 +32,7 @@ impl Spare {
         let mut bytes = status.encode_length_delimited_to_vec();
         bytes.extend(request);
         connection.send(&bytes).await?;
+        connection.expect(expected);
         let last = packet::read_head(&mut connection).await?;
         if last.data_len + last.sums_len > 0 {
             return Err(malformed("more data than was asked for"));
@@ -85,5 +87,5 @@ impl Spares {
 
 /// Without its status, the DataNode would log a warning.
 async fn close(spare: Spare) {
-    let _ = timeout(LIFE, spare.reuse(&[])).await;
+    let _ = timeout(LIFE, spare.reuse(&[], 0)).await;
 }

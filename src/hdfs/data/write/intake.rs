@@ -33,12 +33,22 @@ pub enum Command {
 #[derive(Default)]
 pub struct InFlight {
     bytes: AtomicUsize,
-    pub shrunk: Notify,
+    shrunk: Notify,
 }
 
 impl InFlight {
     pub fn bytes(&self) -> usize {
         self.bytes.load(SeqCst)
+    }
+
+    pub async fn fall_to(&self, bytes: usize) {
+        loop {
+            let shrunk = self.shrunk.notified();
+            if self.bytes() <= bytes {
+                return;
+            }
+            shrunk.await;
+        }
     }
 }
 

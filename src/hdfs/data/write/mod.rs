@@ -12,7 +12,6 @@ mod streamer;
 mod task;
 mod turn;
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -73,16 +72,16 @@ impl FileWriter {
     async fn write_piece(&mut self, piece: &[u8]) -> Result<()> {
         let in_flight = self.intake.lock().in_flight.clone();
         loop {
-            let shrunk = pin!(in_flight.shrunk.notified());
-            let was_empty = in_flight.bytes() == 0;
+            let before = in_flight.bytes();
             if self.try_write(piece)? {
                 return Ok(());
             }
-            if was_empty {
+            if before == 0 {
                 return self.write_on_loan(piece).await;
             }
+            // Waiting for half of the window lets the next several writes through at once.
             tokio::select! {
-                () = shrunk => {}
+                () = in_flight.fall_to(before / 2) => {}
                 outcome = self.task.outcome() => outcome?,
             }
         }
