@@ -8,8 +8,6 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::stats::Error;
-
 const TYPE: &[u8] = b"fuse.hdfs";
 
 #[derive(Debug, PartialEq)]
@@ -24,10 +22,9 @@ pub struct Mount {
 }
 
 impl Mount {
-    /// The HDFS mount that `path` is on.
-    pub fn holding(path: &Path) -> Result<Mount, Error> {
-        let (mount, _) = locate(path).map_err(|error| Error::Path(path.into(), error))?;
-        mount.ok_or_else(|| Error::NotMounted(path.into()))
+    /// The HDFS mount that `path` is on, if any.
+    pub fn holding(path: &Path) -> io::Result<Option<Mount>> {
+        Ok(locate(path)?.0)
     }
 
     pub fn exactly_at(path: &Path) -> Option<Mount> {

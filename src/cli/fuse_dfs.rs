@@ -66,6 +66,7 @@ fn request(args: Args) -> Result<Request, Failure> {
     let defaults = Options {
         entry_timeout: CACHE_TIME,
         attribute_timeout: CACHE_TIME,
+        numbered_trash: true,
         debug: args.debug,
         ..Options::default()
     };

@@ -86,7 +86,9 @@ pub fn generate(share: &Path) -> io::Result<()> {
     ] {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut completable(), "hdfs-fuse", &mut script);
-        write(path, &script)?;
+        // clap_complete 4.6 takes the hyphen for a subcommand's in half of its bash labels.
+        let script = String::from_utf8_lossy(&script).replace("hdfs__subcmd__fuse", "hdfs__fuse");
+        write(path, script.as_bytes())?;
     }
     Ok(())
 }

@@ -143,8 +143,6 @@ fn settings(uri: Uri, mountpoint: PathBuf, options: Options, budget: Arc<Budget>
         allow_other: options.allow_other,
         default_permissions: options.default_permissions,
         kernel_options: options.kernel_options,
-        memory: options.memory,
-        timeout: options.timeout,
         uid: options.uid,
         gid: options.gid,
         events: options.events,

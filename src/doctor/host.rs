@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use nix::unistd::geteuid;
 
 use super::Finding;
-use crate::stats;
+use crate::mount_table;
 
 const FUSE_CONF: &str = "/etc/fuse.conf";
 const UPDATEDB_CONF: &str = "/etc/updatedb.conf";
@@ -69,7 +69,7 @@ pub fn updatedb() -> Finding {
     if conf.is_none() && program("updatedb").is_none() {
         return Finding::good("is not installed");
     }
-    let mountpoints = stats::hdfs_mountpoints().unwrap_or_default();
+    let mountpoints = mount_table::hdfs_mountpoints().unwrap_or_default();
     if prunes_hdfs(&conf.unwrap_or_default(), &mountpoints) {
         return Finding::good("leaves HDFS alone");
     }

@@ -31,9 +31,7 @@ pub struct Settings {
     pub default_permissions: bool,
     /// mount(8)'s generic options.
     pub kernel_options: Vec<String>,
-    pub memory: u64,
     pub budget: Arc<Budget>,
-    pub timeout: Duration,
     pub uid: Option<u32>,
     pub gid: Option<u32>,
     pub events: EventSource,

@@ -15,8 +15,8 @@ use serde::de::DeserializeOwned;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::Error;
-use crate::mount_table::Mount;
 use super::snapshot::Snapshot;
+use crate::mount_table::Mount;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 

@@ -12,9 +12,8 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use control::{Connection, Request};
 use crate::mount_table::Mount;
-pub use crate::mount_table::hdfs_mountpoints;
+use control::{Connection, Request};
 pub use publisher::Publisher;
 use snapshot::Snapshot;
 
@@ -82,7 +81,9 @@ pub enum Error {
 }
 
 pub fn run(args: Args) -> Result<(), Error> {
-    let mount = Mount::holding(&args.mountpoint)?;
+    let path = &args.mountpoint;
+    let mount = Mount::holding(path).map_err(|error| Error::Path(path.clone(), error))?;
+    let mount = mount.ok_or_else(|| Error::NotMounted(path.clone()))?;
     let out = &mut io::stdout().lock();
     let printed = if args.access_log {
         follow_accesses(&mount, &args, out)

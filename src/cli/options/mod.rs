@@ -27,6 +27,8 @@ pub struct Options {
     pub staging_dir: Option<PathBuf>,
     pub staging_size: Option<u64>,
     pub use_trash: bool,
+    /// Not an option: fuse-dfs settles a clash in the trash with `.1`, and Hadoop with the time.
+    pub numbered_trash: bool,
     pub protected: Vec<String>,
     pub keytab: Option<PathBuf>,
     pub principal: Option<String>,
@@ -60,6 +62,7 @@ impl Default for Options {
             staging_dir: None,
             staging_size: None,
             use_trash: false,
+            numbered_trash: false,
             protected: Vec::new(),
             keytab: None,
             principal: None,

@@ -52,8 +52,8 @@ const FILESYSTEM: &[Spec] = &[
     },
     Spec {
         forms: &["staging_dir=DIR"],
-        help: "Where files that cannot be streamed are kept until they are published. Default: \
-               /var/tmp/hdfs-fuse-UID.",
+        help: "Where files that cannot be streamed are kept until they are published, in a \
+               private subdirectory hdfs-fuse-UID. Default: /var/tmp.",
         apply: |options, _, value| set(&mut options.staging_dir, Some(values::path(value)?)),
     },
     Spec {
@@ -203,8 +203,6 @@ const GENERIC: &[Spec] = &[
     Spec {
         forms: &[
             "noexec",
-            "nosuid",
-            "nodev",
             "sync",
             "dirsync",
             "noatime",
@@ -212,7 +210,6 @@ const GENERIC: &[Spec] = &[
             "relatime",
             "strictatime",
             "lazytime",
-            "nosymfollow",
         ],
         help: "Passed to the kernel. See mount(8).",
         apply: |options, name, _| {
@@ -227,17 +224,14 @@ const GENERIC: &[Spec] = &[
     Spec {
         forms: &[
             "exec",
-            "suid",
-            "dev",
             "async",
             "atime",
             "diratime",
             "norelatime",
             "nostrictatime",
             "nolazytime",
-            "symfollow",
         ],
-        help: "Cancel their opposites. HDFS holds neither set-user-ID files nor devices.",
+        help: "Cancel their opposites.",
         apply: |options, name, _| {
             let opposite = match name.strip_prefix("no") {
                 Some(flag) => flag.to_owned(),
@@ -247,6 +241,12 @@ const GENERIC: &[Spec] = &[
             options.kernel_options.retain(|old| *old != opposite);
             Ok(())
         },
+    },
+    Spec {
+        forms: &["nosuid", "nodev", "suid", "dev"],
+        help: "HDFS holds neither set-user-ID files nor devices, so a mount is always nosuid and \
+               nodev.",
+        apply: |_, _, _| Ok(()),
     },
     Spec {
         forms: &[
