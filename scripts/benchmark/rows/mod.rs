@@ -4,6 +4,7 @@ mod events;
 mod programs;
 mod small_files;
 mod streams;
+mod tools;
 
 use crate::Row;
 use crate::contender::Client::{self, *};
@@ -17,6 +18,7 @@ pub fn all() -> Vec<Row> {
         small_files::rows,
         programs::rows,
         events::rows,
+        tools::rows,
     ];
     files.iter().flat_map(|rows| rows()).collect()
 }
