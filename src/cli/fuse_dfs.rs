@@ -2,8 +2,8 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -54,7 +54,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let request = request(args)?;
-    if Path::new(DEFAULTS_FILE).exists() {
+    if File::open(DEFAULTS_FILE).is_ok() {
         import_variables().map_err(|reason| {
             Status::MountFailed.because(format!("cannot run {DEFAULTS_FILE}: {reason}"))
         })?;
@@ -103,7 +103,10 @@ fn request(args: Args) -> Result<Request, Failure> {
 
 /// Has bash run the defaults file, as the wrapper did, and adopts the variables that it sets.
 fn import_variables() -> Result<(), String> {
-    let script = r#"set -a; . "$0" >&2; /usr/bin/env -0"#;
+    // To bash, a byte order mark or a carriage return would be part of a word.
+    let script = r#"
+        text=$(sed '1s/^\xef\xbb\xbf//; s/\r$//' "$0") && "$BASH" -n <<<"$text" || exit
+        set -a; eval "$text" >&2; /usr/bin/env -0"#;
     let output = Command::new("/bin/bash")
         .args(["-c", script, DEFAULTS_FILE])
         .stderr(Stdio::inherit())
@@ -115,8 +118,6 @@ fn import_variables() -> Result<(), String> {
     for variable in output.stdout.split(|byte| *byte == 0) {
         let mut halves = variable.splitn(2, |byte| *byte == b'=');
         if let (Some(name @ [_, ..]), Some(value)) = (halves.next(), halves.next()) {
-            // A file saved with CRLF leaves a carriage return on each value.
-            let value = value.strip_suffix(b"\r").unwrap_or(value);
             // SAFETY: no other thread has been started.
             unsafe { env::set_var(OsStr::from_bytes(name), OsStr::from_bytes(value)) };
         }
@@ -150,7 +151,7 @@ mod tests {
     fn words_come_in_any_order() {
         let request = parse("fuse_dfs -s ro /hdfs -f dfs://nn:8020/ignored -n").unwrap();
         assert_eq!(request.source.as_deref(), Some("hdfs://nn:8020"));
-        assert_eq!(request.mountpoint, Path::new("/hdfs"));
+        assert_eq!(request.mountpoint, std::path::Path::new("/hdfs"));
         assert!(request.options.read_only && request.foreground);
     }
 

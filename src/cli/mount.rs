@@ -104,7 +104,9 @@ fn serve(request: Request, parent: Option<Parent>) -> Result<(), Failure> {
     let uri = Uri::resolve(source.as_deref(), &config).or_exit(Status::Invocation)?;
     if request.may_exist && stats::is_serving(&mountpoint, &uri.to_string()) {
         eprintln!("hdfs-fuse: {uri} is already mounted on {mountpoint:?}, and stays as it is");
-        parent.map(Parent::release);
+        if let Some(parent) = parent {
+            parent.release();
+        }
         return Ok(());
     }
 
