@@ -10,7 +10,7 @@ use super::replay::{MountPoint, Replayer, Stage};
 use super::watches::Watches;
 use crate::codec::Codec;
 use crate::fs::tree::{Life, Node, Origin};
-use crate::fs::{Filesystem, Moment, NodeId, Spot};
+use crate::fs::{Caller, Filesystem, Moment, NodeId, Spot};
 use crate::hdfs::FileKind;
 
 /// On a shared mount, a watch that is older than this is known before names are raised to it.
@@ -149,6 +149,10 @@ impl Announcer {
     /// The kernel raises an event to all of a directory's watchers, or to none.
     async fn if_shown(&self, spot: Option<Spot>) -> Option<Spot> {
         let spot = spot?;
+        if Caller::daemon().uid != 0 && !self.is_public(spot.directory) {
+            // Only root sees other users' watches.
+            return None;
+        }
         for watcher in self
             .watches
             .current
@@ -168,6 +172,13 @@ impl Announcer {
             }
         }
         Some(spot)
+    }
+
+    fn is_public(&self, directory: NodeId) -> bool {
+        let tree = self.fs.tree.lock();
+        let lets_all = |node: &Node, bits| node.status.mode & bits == bits && !node.status.has_acl;
+        tree.get(directory).is_ok_and(|node| lets_all(node, 0o055))
+            && tree.lineage(directory).all(|(_, node)| lets_all(node, 0o011))
     }
 
     fn apply(&self, change: &Change) {

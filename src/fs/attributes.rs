@@ -129,7 +129,10 @@ impl Filesystem {
             open.pin_mtime();
             valid_for = Duration::ZERO;
         }
-        let attributes = Attributes { valid_for: valid_for.min(LONGEST_KERNEL_TIME), ..self.attributes(id, node) };
+        let attributes = Attributes {
+            valid_for: valid_for.min(LONGEST_KERNEL_TIME),
+            ..self.attributes(id, node)
+        };
         node.reported = (attributes.length, attributes.mtime_ms);
         Ok(attributes)
     }
@@ -198,12 +201,18 @@ impl Filesystem {
     /// paths, so they find only a node whose whole path has been known for all that time.
     pub(super) fn log_covers(&self, tree: &Tree, node: &Node, learnt: Moment) -> bool {
         let stayed = |(_, above): (NodeId, &Node)| above.attached && above.placed < learnt;
-        self.freshness.covers(learnt) && node.origin == Origin::Live && node.attached
+        self.freshness.covers(learnt)
+            && node.origin == Origin::Live
+            && node.attached
             && tree.lineage(node.spot.directory).all(stayed)
     }
 
     fn time_left(&self, learnt: Moment, logged: bool, lifetime: Duration) -> Duration {
-        let verified = if logged { learnt.max(self.freshness.applied_until()) } else { learnt };
+        let verified = if logged {
+            learnt.max(self.freshness.applied_until())
+        } else {
+            learnt
+        };
         verified.remaining(lifetime)
     }
 }

@@ -88,6 +88,5 @@ mod tests {
         assert!(freshness.covers(after));
         assert!(!freshness.covers(before));
         assert!(!freshness.covers(Moment::NEVER));
-        
     }
 }

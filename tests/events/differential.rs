@@ -148,7 +148,8 @@ fn with_polling_the_events_add_up_to_the_same_names() {
         for line in [s.events(), s.events()].concat() {
             let words: Vec<_> = line.split(' ').collect();
             let possible = match words[..] {
-                ["CREATE" | "MOVED_TO", name] => names.insert(name.to_owned()),
+                ["CREATE", name] => names.insert(name.to_owned()),
+                ["MOVED_TO", name] => names.insert(name.to_owned()) || !name.ends_with('/'),
                 ["DELETE" | "MOVED_FROM", name] => names.remove(name),
                 ["MOVE", from, to] => {
                     names.remove(from) && (names.insert(to.to_owned()) || !to.ends_with('/'))

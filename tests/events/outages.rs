@@ -93,7 +93,10 @@ fn after_a_gap_watchers_and_caches_converge() {
     s.java.mkdirs(&s.hdfs("d/new"));
     s.java.append(&s.hdfs("cached/f"), "est");
     s.java.safe_mode(true);
-    s.java.tool("dfsadmin", &["-saveNamespace"]);
+    // The first checkpoint leaves the segment that it has ended.
+    for _ in 0..2 {
+        s.java.tool("dfsadmin", &["-saveNamespace"]);
+    }
     s.java.safe_mode(false);
     s.mount.relay().restore();
 

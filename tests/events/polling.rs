@@ -88,10 +88,7 @@ fn a_file_replaced_by_one_of_equal_length_and_time_is_noticed() {
     s.watch(&[]);
     assert_eq!(s.mount.sh("cat f"), "old");
     s.rename("d/new", "f");
-    assert_eq!(
-        s.watcher.until("CLOSE_WRITE f"),
-        ["DELETE f", "CREATE f", "MODIFY f"]
-    );
+    s.expect_next(&["MOVED_TO f"]);
     assert_eq!(s.mount.sh("cat f"), "new");
 }
 

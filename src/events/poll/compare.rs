@@ -6,6 +6,7 @@ use super::snapshot::{Entries, Seen};
 use super::{MOST_ENTRIES, Poller};
 use crate::events::announce::Announcer;
 use crate::events::change::{Change, Happening, Subject};
+use crate::events::replay::LIMBO_ID;
 use crate::fs::{Caller, NodeId, Result, Spot};
 use crate::hdfs::FileKind;
 
@@ -43,7 +44,27 @@ impl Poller {
             }
         }
         self.announce(difference, announcer).await;
+        self.follow_moved_away(announcer).await;
         complete
+    }
+
+    async fn follow_moved_away(&mut self, announcer: &mut Announcer) {
+        for (id, before) in self.moved_away.clone() {
+            let watcher = announcer.watches.current.get(&id).map(|callers| callers[0]);
+            let (Some(watcher), Ok(address)) = (watcher, self.fs.address(id)) else { continue };
+            let Ok(now) = self.source.inspect_at(&watcher, &address).await else { continue };
+            let spot = Spot::new(LIMBO_ID, id.to_string());
+            let subject = Subject { kind: before.kind, node: Some(id) };
+            let Some(now) = now.filter(|now| before.is_same_file(now)) else {
+                self.moved_away.remove(&id);
+                announcer.announce_deletion(spot, subject, &|directory| self.entries(directory)).await;
+                continue;
+            };
+            for happening in before.difference(&now) {
+                announcer.announce(Change::At(spot.clone(), subject.clone(), happening)).await;
+            }
+            self.moved_away.insert(id, now);
+        }
     }
 
     async fn survey(&mut self, directory: NodeId) -> Result<Entries> {
@@ -65,7 +86,7 @@ impl Poller {
     }
 
     /// Whether this mount is changing the name, so that a listing says nothing about others.
-    fn is_ours(&self, spot: &Spot) -> bool {
+    pub(super) fn is_ours(&self, spot: &Spot) -> bool {
         let tree = self.fs.tree.lock();
         let open = tree.at(spot).and_then(|id| tree.get(id).ok()?.open.clone());
         open.is_some_and(|open| open.is_written_here()) || self.fs.own_changes.is_unsettled(spot)
@@ -238,7 +259,7 @@ impl Poller {
         }
         self.note_moved(Some(&spot), None, before.kind);
         if exists {
-            self.moved_away.extend(subject.node);
+            self.moved_away.extend(subject.node.map(|id| (id, before)));
             announcer
                 .announce(Change::Moved {
                     from: Some(spot),

@@ -14,6 +14,7 @@ use lru::LruCache;
 
 use super::announce::Announcer;
 use super::change::{Change, Happening, Subject};
+use super::watches::Watchers;
 use crate::fs::tree::{Found, Life, Origin};
 use crate::fs::{Caller, Filesystem, Moment, NodeId, ROOT, Spot};
 use crate::hdfs::FileKind;
@@ -33,8 +34,10 @@ pub struct Poller {
     snapshots: HashMap<NodeId, Snapshot>,
     /// Watched directories that could not be listed, and when that was tried.
     failed: HashMap<NodeId, Moment>,
-    /// Watched nodes that were announced as moved to an unknown place.
-    moved_away: HashSet<NodeId>,
+    /// Watched nodes that have moved to an unknown place, and are polled by their file ids.
+    moved_away: HashMap<NodeId, Seen>,
+    /// Watched files that HDFS has been asked about: were they open before the log told us?
+    probed: HashSet<NodeId>,
     /// The edit log has missed something, which a comparison must find.
     distrusted: bool,
     /// For files that the log shows as open, the length that watchers were last told of.
@@ -52,7 +55,7 @@ impl Poller {
             fs,
             snapshots: HashMap::new(),
             failed: HashMap::new(),
-            moved_away: HashSet::new(),
+            moved_away: HashMap::new(), probed: HashSet::new(),
             distrusted: false,
             open_files,
             highest_file_id: 0,
@@ -78,7 +81,7 @@ impl Poller {
                 {
                     unlisted.push((id, callers[0]));
                 }
-                if id != ROOT && !self.moved_away.contains(&id) {
+                if id != ROOT && !self.moved_away.contains_key(&id) {
                     let seen = Seen {
                         open: node.growing,
                         ..Seen::of(&Found::new(node.status.clone(), node.uid, node.gid))
@@ -90,7 +93,7 @@ impl Poller {
                     ));
                 }
             }
-            self.moved_away.retain(|id| {
+            self.moved_away.retain(|id, _| {
                 watchers.contains_key(id) && tree.get(*id).is_ok_and(|it| !it.attached)
             });
             let is_wanted = |id: &NodeId| {
@@ -233,22 +236,7 @@ impl Poller {
 
     /// Raises `MODIFY` for what other clients flush to watched files, which the log leaves out.
     pub async fn follow_open_files(&mut self, announcer: &mut Announcer) {
-        let watchers = announcer.watches.current.clone();
-        let watched_growing = { let mut tree = self.fs.tree.lock();
- // A file that was first looked up after its opening must not be cached for long either.
- for (spot, _) in &self.open_files { if let Some(id) = tree.at(spot) { tree.edit(id, |node| node.growing = node.kind == FileKind::File); } }
-
-            let nodes = watchers.keys().filter_map(|&id| tree.get(id).ok());
-            nodes
-                .filter(|it| it.growing && it.attached)
-                .map(|it| (it.spot.clone(), it.reported.0))
-                .collect::<Vec<_>>()
-        };
-        for (spot, length) in watched_growing {
-            if !self.open_files.contains(&spot) {
-                self.open_files.put(spot, Some(length));
-            }
-        }
+        self.find_open_files(&announcer.watches.current).await;
         let due = self
             .open_files
             .iter()
@@ -282,6 +270,34 @@ impl Poller {
                         Happening::Modified,
                     ))
                     .await;
+            }
+        }
+    }
+
+    async fn find_open_files(&mut self, watchers: &Watchers) {
+        self.probed.retain(|id| watchers.contains_key(id));
+        let unprobed = watchers.iter().filter(|(id, _)| !self.probed.contains(id));
+        let unprobed: Vec<_> = {
+            let tree = self.fs.tree.lock();
+            let files = unprobed.filter_map(|(&id, callers)| {
+                let node = tree.get(id).ok().filter(|it| it.kind == FileKind::File && it.attached)?;
+                let written_here = node.open.as_ref().is_some_and(|it| it.is_written_here());
+                (!written_here).then(|| (id, node.spot.clone(), node.reported.0, callers[0]))
+            });
+            files.take(OPEN_FILES_PER_TICK).collect()
+        };
+        for (id, spot, length, watcher) in unprobed {
+            self.probed.insert(id);
+            let now = self.source.inspect(&watcher, &spot).await;
+            if matches!(now, Ok(Some(Seen { open: true, .. }))) && !self.is_ours(&spot) {
+                self.open_files.get_or_insert(spot, || Some(length));
+            }
+        }
+        // A file that was first looked up after its opening must not be cached for long either.
+        let mut tree = self.fs.tree.lock();
+        for (spot, _) in &self.open_files {
+            if let Some(id) = tree.at(spot) {
+                tree.edit(id, |node| node.growing = node.kind == FileKind::File);
             }
         }
     }

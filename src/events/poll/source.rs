@@ -73,9 +73,13 @@ impl Source {
 
     /// One entry and, for a file, whether it is open and how much of it can be read.
     pub async fn inspect(&mut self, watcher: &Caller, spot: &Spot) -> Result<Option<Seen>> {
-        let (client, address) = (self.fs.client(watcher).await?, self.fs.address_of(spot)?);
+        self.inspect_at(watcher, &self.fs.address_of(spot)?).await
+    }
+
+    pub async fn inspect_at(&mut self, watcher: &Caller, address: &str) -> Result<Option<Seen>> {
+        let client = self.fs.client(watcher).await?;
         self.pay().await;
-        let outcome = match client.open(&address).await {
+        let outcome = match client.open(address).await {
             Ok(reader) => Ok(Seen {
                 open: reader.is_being_written(),
                 ..seen(reader.status())
@@ -86,7 +90,7 @@ impl Source {
             Err(_) => {
                 self.pay().await;
                 let (status, closed) =
-                    tokio::join!(client.stat(&address), client.is_file_closed(&address));
+                    tokio::join!(client.stat(address), client.is_file_closed(address));
                 status.map(|status| Seen {
                     open: matches!(closed, Ok(false)),
                     ..seen(status)

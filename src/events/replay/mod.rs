@@ -18,6 +18,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
 pub use process::{can_clone_mounts, replayer_main};
+pub use scene::LIMBO_ID;
 pub use stage::Stage;
 
 use super::change::Change;

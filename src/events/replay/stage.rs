@@ -154,7 +154,8 @@ impl Stage {
             return stand_in;
         };
         let mut attributes = Attributes {
-            links: 1, ..self.fs.attributes(actor.id, node)
+            links: 1,
+            ..self.fs.attributes(actor.id, node)
         };
         if !node
             .open
