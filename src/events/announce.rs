@@ -178,7 +178,9 @@ impl Announcer {
         let tree = self.fs.tree.lock();
         let lets_all = |node: &Node, bits| node.status.mode & bits == bits && !node.status.has_acl;
         tree.get(directory).is_ok_and(|node| lets_all(node, 0o055))
-            && tree.lineage(directory).all(|(_, node)| lets_all(node, 0o011))
+            && tree
+                .lineage(directory)
+                .all(|(_, node)| lets_all(node, 0o011))
     }
 
     fn apply(&self, change: &Change) {

@@ -51,17 +51,28 @@ impl Poller {
     async fn follow_moved_away(&mut self, announcer: &mut Announcer) {
         for (id, before) in self.moved_away.clone() {
             let watcher = announcer.watches.current.get(&id).map(|callers| callers[0]);
-            let (Some(watcher), Ok(address)) = (watcher, self.fs.address(id)) else { continue };
-            let Ok(now) = self.source.inspect_at(&watcher, &address).await else { continue };
+            let (Some(watcher), Ok(address)) = (watcher, self.fs.address(id)) else {
+                continue;
+            };
+            let Ok(now) = self.source.inspect_at(&watcher, &address).await else {
+                continue;
+            };
             let spot = Spot::new(LIMBO_ID, id.to_string());
-            let subject = Subject { kind: before.kind, node: Some(id) };
+            let subject = Subject {
+                kind: before.kind,
+                node: Some(id),
+            };
             let Some(now) = now.filter(|now| before.is_same_file(now)) else {
                 self.moved_away.remove(&id);
-                announcer.announce_deletion(spot, subject, &|directory| self.entries(directory)).await;
+                announcer
+                    .announce_deletion(spot, subject, &|directory| self.entries(directory))
+                    .await;
                 continue;
             };
             for happening in before.difference(&now) {
-                announcer.announce(Change::At(spot.clone(), subject.clone(), happening)).await;
+                announcer
+                    .announce(Change::At(spot.clone(), subject.clone(), happening))
+                    .await;
             }
             self.moved_away.insert(id, now);
         }

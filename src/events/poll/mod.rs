@@ -55,7 +55,8 @@ impl Poller {
             fs,
             snapshots: HashMap::new(),
             failed: HashMap::new(),
-            moved_away: HashMap::new(), probed: HashSet::new(),
+            moved_away: HashMap::new(),
+            probed: HashSet::new(),
             distrusted: false,
             open_files,
             highest_file_id: 0,
@@ -280,7 +281,10 @@ impl Poller {
         let unprobed: Vec<_> = {
             let tree = self.fs.tree.lock();
             let files = unprobed.filter_map(|(&id, callers)| {
-                let node = tree.get(id).ok().filter(|it| it.kind == FileKind::File && it.attached)?;
+                let node = tree
+                    .get(id)
+                    .ok()
+                    .filter(|it| it.kind == FileKind::File && it.attached)?;
                 let written_here = node.open.as_ref().is_some_and(|it| it.is_written_here());
                 (!written_here).then(|| (id, node.spot.clone(), node.reported.0, callers[0]))
             });
