@@ -73,6 +73,8 @@ pub struct Options {
     pub gid: Option<u32>,
     pub user_map: Vec<(String, String)>,
     pub use_trash: bool,
+    /// Settles a clash in the trash as fuse-dfs does.
+    pub numbered_trash: bool,
     pub protected: Vec<String>,
     pub decompress: bool,
     pub name_time: Duration,

@@ -38,6 +38,8 @@ pub struct Settings {
     pub staging_dir: Option<PathBuf>,
     pub staging_size: Option<u64>,
     pub use_trash: bool,
+    /// Settles a clash in the trash as fuse-dfs does.
+    pub numbered_trash: bool,
     pub protected: Vec<String>,
     /// Pairs of a local and an HDFS name.
     pub user_map: Vec<(String, String)>,
