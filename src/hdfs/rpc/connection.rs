@@ -27,7 +27,6 @@ const LARGEST_BACKLOG: usize = 16 << 20;
 pub struct Connection(Arc<Shared>);
 
 struct Shared {
-    socket: TcpStream,
     state: Mutex<State>,
     /// Wakes the task to send a backlog, or to end.
     attention: Notify,
@@ -39,36 +38,37 @@ struct State {
     /// Under the lock because wrapped messages are numbered in the order sent.
     layer: Option<Box<dyn Layer>>,
     last_heard: Instant,
-    failure: Option<Error>,
+    /// Once closed, the reason takes the socket's place, which frees its descriptor.
+    socket: Result<Arc<TcpStream>>,
 }
 
 impl Connection {
     /// Connects and authenticates. The connection closes itself after `idle` without calls.
     pub async fn open(peer: &Peer<'_>, idle: Duration) -> Result<Self> {
         let (socket, layer, greeting) = handshake::connect(peer).await?;
+        let socket = Arc::new(socket);
         let state = Mutex::new(State {
             waiting: HashMap::new(),
             backlog: BytesMut::new(),
             layer,
             last_heard: Instant::now(),
-            failure: None,
+            socket: Ok(socket.clone()),
         });
         let shared = Arc::new(Shared {
-            socket,
             state,
             attention: Notify::new(),
         });
         shared.send(&mut shared.state.lock(), &greeting)?;
         let task = shared.clone();
         tokio::spawn(async move {
-            let Err(error) = task.serve(idle).await;
+            let Err(error) = task.serve(&socket, idle).await;
             task.close(error);
         });
         Ok(Self(shared))
     }
 
     pub fn is_open(&self) -> bool {
-        self.0.state.lock().failure.is_none()
+        self.0.state.lock().socket.is_ok()
     }
 
     /// Gives the connection up as dead if the server sends nothing at all for `patience`.
@@ -108,7 +108,7 @@ impl Shared {
     fn submit(&self, call: &Call, reply: oneshot::Sender<Result<Bytes>>) -> Result<()> {
         let frame = call.frame();
         let mut state = self.state.lock();
-        if let Some(failure) = &state.failure {
+        if let Err(failure) = &state.socket {
             return Err(failure.clone());
         }
         state.waiting.insert(call.id, reply);
@@ -121,7 +121,7 @@ impl Shared {
             None => state.backlog.extend_from_slice(frame),
         }
         // The task reports a failed write, after it has read the server's reason for closing.
-        if self.flush(state).is_err() || !state.backlog.is_empty() {
+        if state.flush().is_err() || !state.backlog.is_empty() {
             self.attention.notify_one();
         }
         match state.backlog.len() > LARGEST_BACKLOG {
@@ -130,35 +130,24 @@ impl Shared {
         }
     }
 
-    fn flush(&self, state: &mut State) -> Result<()> {
-        while !state.backlog.is_empty() {
-            match self.socket.try_write(&state.backlog) {
-                Ok(sent) => state.backlog.advance(sent),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(error) => return Err(lost(error)),
-            }
-        }
-        Ok(())
-    }
-
-    async fn serve(&self, idle: Duration) -> Result<std::convert::Infallible> {
+    async fn serve(&self, socket: &TcpStream, idle: Duration) -> Result<std::convert::Infallible> {
         let (mut input, mut unwrapped) = (BytesMut::new(), BytesMut::new());
         let mut idle_check = std::pin::pin!(sleep_until(Instant::now() + idle));
         loop {
             let has_backlog = {
                 let state = self.state.lock();
-                state.failure.clone().map_or(Ok(()), Err)?;
+                state.socket.as_ref().map_err(Error::clone)?;
                 !state.backlog.is_empty()
             };
             tokio::select! {
                 biased;
-                ready = self.socket.readable() => {
+                ready = socket.readable() => {
                     ready.map_err(lost)?;
-                    self.receive(&mut input, &mut unwrapped)?;
+                    self.receive(socket, &mut input, &mut unwrapped)?;
                 }
-                ready = self.socket.writable(), if has_backlog => {
+                ready = socket.writable(), if has_backlog => {
                     ready.map_err(lost)?;
-                    self.flush(&mut self.state.lock())?;
+                    self.state.lock().flush()?;
                 }
                 () = self.attention.notified() => {}
                 () = &mut idle_check => idle_check.as_mut().reset(self.idle_until(idle)?),
@@ -175,12 +164,17 @@ impl Shared {
         end.ok_or_else(|| lost("closed when idle"))
     }
 
-    fn receive(&self, input: &mut BytesMut, unwrapped: &mut BytesMut) -> Result<()> {
+    fn receive(
+        &self,
+        socket: &TcpStream,
+        input: &mut BytesMut,
+        unwrapped: &mut BytesMut,
+    ) -> Result<()> {
         // Room grows with the bytes that arrive, never with a length that the server claims.
         if input.capacity() - input.len() < READ_SIZE / 8 {
             input.reserve(READ_SIZE.max(input.len()));
         }
-        match self.socket.try_read_buf(input) {
+        match socket.try_read_buf(input) {
             Ok(0) => return Err(lost("the server closed the connection")),
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
@@ -206,15 +200,29 @@ impl Shared {
 
     fn close(&self, error: Error) {
         let state = &mut *self.state.lock();
-        let failure = state.failure.get_or_insert(error);
+        let failure = state.socket.clone().err().unwrap_or(error);
         for (_, caller) in state.waiting.drain() {
             let _ = caller.send(Err(failure.clone()));
         }
+        state.socket = Err(failure);
+        state.backlog = BytesMut::new();
         self.attention.notify_one();
     }
 }
 
 impl State {
+    fn flush(&mut self) -> Result<()> {
+        let socket = self.socket.as_ref().map_err(Error::clone)?;
+        while !self.backlog.is_empty() {
+            match socket.try_write(&self.backlog) {
+                Ok(sent) => self.backlog.advance(sent),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(lost(error)),
+            }
+        }
+        Ok(())
+    }
+
     fn deliver(&mut self, reply: Reply) -> Result<()> {
         if reply.fatal {
             return reply.outcome.map(drop);
