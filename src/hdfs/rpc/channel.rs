@@ -1,7 +1,7 @@
 //! One user's calls to one nameservice: connections on demand, retries and failover.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, info, warn};
 
 use super::connection::{Connection, lost};
-use super::exception::{Remedy, is_overload, remedy};
+use super::exception::{Remedy, is_overload, is_refusal, remedy};
 use super::{Call, Nameservice, Peer};
 use crate::hdfs::security::{Authenticator, Identity};
 use crate::hdfs::{Backoff, Error, ErrorKind, Result};
@@ -37,6 +37,8 @@ pub struct Channel {
     pub nameservice: Arc<Nameservice>,
     identity: Arc<Identity>,
     idle: Duration,
+    /// Set while the NameNode turns this user away, so that it is logged once.
+    refused: AtomicBool,
     /// For each NameNode, the bulk and the control connection.
     slots: Vec<[Slot; 2]>,
 }
@@ -64,6 +66,7 @@ impl Channel {
             nameservice,
             identity,
             idle,
+            refused: false.into(),
         }
     }
 
@@ -101,7 +104,10 @@ impl Channel {
             let error = match self.attempt(index, call, lane, patience).await {
                 Err(error) if remedy(&error) != Remedy::GiveUp => error,
                 outcome => {
-                    self.note_answer(index);
+                    // The caller of a greeting reports its failure.
+                    if lane != Lane::Greeting {
+                        self.note_answer(index, &outcome);
+                    }
                     return Some(outcome);
                 }
             };
@@ -188,7 +194,13 @@ impl Channel {
         }
     }
 
-    fn note_answer(&self, index: usize) {
+    fn note_answer(&self, index: usize, outcome: &Result<Bytes>) {
+        let refusal = outcome.as_ref().err().filter(|error| is_refusal(error));
+        if !self.refused.swap(refusal.is_some(), Relaxed)
+            && let Some(error) = refusal
+        {
+            warn!("HDFS does not admit {:?}: {error}", self.identity.full_name);
+        }
         let service = &self.nameservice;
         if service.failing.load(Relaxed) && service.failing.swap(false, Relaxed) {
             info!("NameNode {} is serving", service.endpoints[index]);

@@ -130,6 +130,11 @@ pub(super) fn remedy(error: &Error) -> Remedy {
     }
 }
 
+/// Whether the user may make no call at all, as opposed to this one.
+pub(super) fn is_refusal(error: &Error) -> bool {
+    error.kind() == Kind::Unauthenticated || error.class() == "AuthorizationException"
+}
+
 /// Whether the NameNode says that it has more calls than it can serve.
 pub(super) fn is_overload(error: &Error) -> bool {
     error.kind() == Kind::Unreachable

@@ -17,17 +17,17 @@ use crate::hdfs::Result;
 use crate::hdfs::proto::Token;
 use crate::hdfs::rpc::{Endpoint, Nameservice};
 
-/// One way to authenticate that a server offers.
+/// One way to authenticate that a server offers. The one chosen is sent back exactly as it came.
 #[derive(Clone, Message)]
 pub struct Offer {
     #[prost(string, required, tag = "1")]
     method: String,
     #[prost(string, required, tag = "2")]
     mechanism: String,
-    #[prost(string, required, tag = "3")]
-    service: String,
-    #[prost(string, required, tag = "4")]
-    host: String,
+    #[prost(string, optional, tag = "3")]
+    service: Option<String>,
+    #[prost(string, optional, tag = "4")]
+    host: Option<String>,
     #[prost(bytes = "vec", optional, tag = "5")]
     pub challenge: Option<Vec<u8>>,
 }
@@ -111,7 +111,7 @@ impl Authenticator<'_> {
         for offer in offers {
             let mechanism = match (offer.method.as_str(), &identity.login) {
                 _ if offer.is_token() => self.token_for(endpoint, address).map(|token| {
-                    let uri = format!("{}/{}", offer.service, offer.host);
+                    let uri = format!("{}/{}", offer.service(), offer.host());
                     Mechanism::Token(Digest::for_token(&token, uri, identity.policy.rpc.clone()))
                 }),
                 ("KERBEROS", Some(login)) => Some(self.kerberos(login, &offer).await?),
@@ -153,7 +153,7 @@ impl Authenticator<'_> {
 
     async fn kerberos(&self, login: &Login, offer: &Offer) -> Result<Mechanism> {
         let policy = &self.identity().policy;
-        let (service, host) = (offer.service.clone(), offer.host.clone());
+        let (service, host) = (offer.service().to_owned(), offer.host().to_owned());
         let realm = names::vet_server(&service, &host, &policy.default_realm(), &policy.config)?;
         let server = move || match realm {
             Some(realm) => Name::principal(&format!("{service}/{host}@{realm}")),

@@ -14,6 +14,7 @@ use crate::hdfs::{Error, ErrorKind, Result};
 
 const LIBRARY: &str = "libgssapi_krb5.so.2";
 const CONTINUE_NEEDED: u32 = 1;
+const CREDENTIALS_EXPIRED: u32 = 11 << 16;
 const INITIATE: c_int = 1;
 /// Mutual authentication, ordered messages, confidentiality and integrity.
 const CONTEXT_FLAGS: u32 = 2 | 8 | 16 | 32;
@@ -96,6 +97,10 @@ impl Buffer {
     }
 }
 
+fn expired() -> Error {
+    unauthenticated("the ticket has expired")
+}
+
 fn oid(bytes: &'static [u8]) -> Oid {
     Counted(bytes.len() as u32, bytes.as_ptr())
 }
@@ -108,6 +113,9 @@ impl Functions {
         let bytes = self.take(output);
         if major <= CONTINUE_NEEDED {
             return Ok((major, bytes));
+        }
+        if major == CREDENTIALS_EXPIRED {
+            return Err(expired());
         }
         let (code, kind) = if minor == 0 { (major, 1) } else { (minor, 2) };
         let mut text = Buffer::EMPTY;
@@ -207,7 +215,7 @@ impl Credential {
             (gss.gss_inquire_cred)(minor, self.1, &mut name.1, &mut seconds_left, none, none)
         })?;
         if seconds_left == 0 {
-            return Err(unauthenticated("the ticket has expired"));
+            return Err(expired());
         }
         // SAFETY: the call above made the name.
         let shown =
