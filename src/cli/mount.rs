@@ -151,6 +151,7 @@ fn settings(uri: Uri, mountpoint: PathBuf, options: Options, budget: Arc<Budget>
         staging_dir: options.staging_dir,
         staging_size: options.staging_size,
         use_trash: options.use_trash,
+        numbered_trash: options.numbered_trash,
         protected: options.protected,
         user_map: options.user_map,
         decompress: options.decompress,

@@ -174,6 +174,7 @@ async fn filesystem(
         gid: settings.gid,
         user_map: settings.user_map.clone(),
         use_trash: settings.use_trash,
+        numbered_trash: settings.numbered_trash,
         protected: settings.protected.clone(),
         decompress: settings.decompress,
         name_time: settings.entry_timeout,
