@@ -1,5 +1,6 @@
 //! The `mount` command, and the steps that every way of mounting ends in.
 
+use std::fs;
 use std::path::{self, PathBuf};
 use std::sync::Arc;
 
@@ -100,6 +101,7 @@ fn serve(request: Request, parent: Option<Parent>) -> Result<(), Failure> {
     let mountpoint = path::absolute(&request.mountpoint).map_err(|error| {
         Status::Invocation.because(format!("mount point {:?}: {error}", request.mountpoint))
     })?;
+    check_selinux(&options)?;
     let config = Config::load(options.conf.as_deref()).or_exit(Status::MountFailed)?;
     let uri = Uri::resolve(source.as_deref(), &config).or_exit(Status::Invocation)?;
     if request.may_exist && stats::is_serving(&mountpoint, &uri.to_string()) {
@@ -134,6 +136,18 @@ fn serve(request: Request, parent: Option<Parent>) -> Result<(), Failure> {
     // Dropping it would wait for a name lookup that hangs.
     runtime.shutdown_background();
     served
+}
+
+/// The kernel's own answer to a label that it has no use for is a bare EINVAL.
+fn check_selinux(options: &Options) -> Result<(), Failure> {
+    let mut flags = options.kernel_options.iter();
+    let lacks_selinux = |types: String| !types.contains("selinuxfs");
+    match flags.find(|flag| flag.contains("context=")) {
+        Some(label) if fs::read_to_string("/proc/filesystems").is_ok_and(lacks_selinux) => {
+            Err(Status::MountFailed.because(format!("SELinux is off here; leave out {label}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn settings(uri: Uri, mountpoint: PathBuf, options: Options, budget: Arc<Budget>) -> Settings {

@@ -15,6 +15,22 @@ fn flags_and_generic_options_pass_through_mount() {
 }
 
 #[test]
+fn an_selinux_context_is_applied_where_there_is_selinux() {
+    let host = Host::with_links();
+    let label = "system_u:object_r:nfs_t:s0:c1,c3";
+    let option = format!("-o 'context=\"{label}\"'");
+    let has_selinux = sh("cat /proc/filesystems").contains("selinuxfs");
+    host.sh(&format!("mount -t hdfs $URI /mnt/hdfs {option}"));
+    assert_eq!(host.findmnt("FS-OPTIONS").contains(label), has_selinux);
+    host.unmount();
+    let direct = host
+        .bash(&format!("hdfs-fuse mount $URI /mnt/hdfs {option}"))
+        .run();
+    assert_eq!(direct.code == Some(0), has_selinux, "{direct:?}");
+    assert_eq!(direct.stderr.contains("SELinux is off"), !has_selinux);
+}
+
+#[test]
 fn a_fake_mount_checks_its_options_and_mounts_nothing() {
     let host = Host::with_links();
     host.sh("mount --fake -t hdfs $URI /mnt/hdfs");

@@ -60,7 +60,7 @@ fn mount_each_fstab_form(host: &Host) {
         host.unmount();
     }
 
-    host.set_fstab("$URI /mnt/hdfs fuse.hdfs noauto,user,conf=$CONF 0 0");
+    host.set_fstab("$URI /mnt/hdfs hdfs noauto,user,conf=$CONF 0 0");
     host.sh("chown alice /mnt/hdfs; as alice mount /mnt/hdfs");
     host.sh("as alice sh -c 'echo mine >/mnt/hdfs/own'; as alice umount /mnt/hdfs");
     host.await_no_daemon();
@@ -101,6 +101,20 @@ fn outlive_the_package(host: &Host, upgrade: &str, remove: &str) {
          {remove}
          echo removed >&3"
     ));
+    // Replaying an event starts the program again, which by now is on no disk.
+    let mut watcher = host
+        .bash("inotifywait -qq -t 60 -e create /mnt/hdfs")
+        .spawn()
+        .unwrap();
+    let mut made = 0;
+    let heard = eventually_some("the watcher has ended", || {
+        made += 1;
+        Cluster::shared()
+            .java()
+            .mkdirs(&host.hdfs.join(&made.to_string()));
+        watcher.try_wait().unwrap()
+    });
+    assert!(heard.success());
     host.unmount();
     let log = Cluster::shared().java().text(&host.hdfs.join("log"));
     assert_eq!(log, "before\nupgraded\nremoved\n");
