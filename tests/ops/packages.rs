@@ -60,14 +60,15 @@ fn mount_each_fstab_form(host: &Host) {
         host.unmount();
     }
 
-    host.set_fstab("$URI /mnt/hdfs hdfs noauto,user,conf=$CONF 0 0");
-    host.sh("chown alice /mnt/hdfs; as alice mount /mnt/hdfs");
-    host.sh("as alice sh -c 'echo mine >/mnt/hdfs/own'; as alice umount /mnt/hdfs");
-    host.await_no_daemon();
-    assert_eq!(
-        Cluster::shared().java().text(&host.hdfs.join("own")),
-        "mine\n"
-    );
+    host.sh("chown alice /mnt/hdfs");
+    for kind in ["hdfs", "fuse.hdfs"] {
+        host.set_fstab(&format!("$URI /mnt/hdfs {kind} noauto,user,conf=$CONF 0 0"));
+        host.sh(&format!(
+            "as alice sh -ec 'mount /mnt/hdfs; printf {kind} >/mnt/hdfs/own; umount /mnt/hdfs'"
+        ));
+        host.await_no_daemon();
+        assert_eq!(Cluster::shared().java().text(&host.hdfs.join("own")), kind);
+    }
 
     host.configure_hadoop();
     make_home("alice");
