@@ -105,7 +105,9 @@ impl Client {
             Err(error) if matches!(error.kind(), ErrorKind::Stale | ErrorKind::NotFound) => false,
             Err(error) => return Err(error),
         };
-        if still_at_path {
+        if still_at_path
+            && !super::striped::close_at_last_flush(&client, &file.src, file_id, holder).await?
+        {
             (file.holder, file.file_id) = (client.lease_holder().to_owned(), None);
             let closed: Verdict = client.call("recoverLease", &file).await?;
             if !closed.result {

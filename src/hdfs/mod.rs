@@ -9,6 +9,7 @@ mod config;
 pub(crate) mod data;
 mod datanodes;
 mod edits;
+mod encryption;
 mod error;
 #[cfg(test)]
 mod fuzz;
@@ -20,6 +21,7 @@ mod requests;
 mod rpc;
 mod security;
 mod status;
+mod striped;
 mod uri;
 mod viewfs;
 mod xattr;

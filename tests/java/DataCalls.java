@@ -6,6 +6,7 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.commons.codec.digest.DigestUtils;
+import org.apache.hadoop.fs.CreateFlag;
 import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
@@ -13,6 +14,7 @@ import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.client.HdfsDataOutputStream;
 import org.apache.hadoop.io.compress.CompressionCodec;
 import org.apache.hadoop.io.compress.CompressionCodecFactory;
+import org.apache.hadoop.security.Credentials;
 
 /** The witness's calls on file contents. */
 public record DataCalls(DistributedFileSystem fs) {
@@ -32,6 +34,21 @@ public record DataCalls(DistributedFileSystem fs) {
     try (OutputStream out = fs.append(path)) {
       out.write(data);
     }
+  }
+
+  /** The only append that HDFS allows on an erasure-coded file. */
+  public void appendNewBlock(Path path, byte[] data) throws IOException {
+    var flags = EnumSet.of(CreateFlag.APPEND, CreateFlag.NEW_BLOCK);
+    try (OutputStream out = fs.append(path, flags, 4096, null)) {
+      out.write(data);
+    }
+  }
+
+  /** The tokens that a job gets for this file system: the NameNode's and the KMS's. */
+  public void writeTokens(String localPath) throws IOException {
+    var credentials = new Credentials();
+    fs.addDelegationTokens("hdfs", credentials);
+    credentials.writeTokenStorageFile(new Path("file://" + localPath), fs.getConf());
   }
 
   public byte[] read(Path path) throws IOException {

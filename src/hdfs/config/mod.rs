@@ -53,6 +53,15 @@ impl Config {
         Ok(Self { directory, values })
     }
 
+    /// Adds the values of another file in the same directory, such as ssl-client.xml, if it exists.
+    pub fn with_file(&self, name: &str) -> Result<Self> {
+        let mut reader = xml::Reader::default();
+        reader.read_if_present(&self.directory.join(name))?;
+        let mut both = self.clone();
+        Arc::make_mut(&mut both.values).extend(reader.into_values());
+        Ok(both)
+    }
+
     #[cfg(test)]
     pub fn of(pairs: &[(&str, &str)]) -> Self {
         let values = pairs.iter().map(|&(key, value)| (key.into(), value.into()));

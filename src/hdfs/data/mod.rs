@@ -1,7 +1,7 @@
 //! The DataNode side of the client: reading and writing the contents of files.
 
 pub(super) mod checksum;
-mod connection;
+pub(super) mod connection;
 #[cfg(test)]
 mod fuzz;
 pub(super) mod nodes;

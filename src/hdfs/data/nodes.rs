@@ -145,7 +145,7 @@ pub struct Slot {
 }
 
 impl Slots {
-    fn new(count: usize) -> Slots {
+    pub fn new(count: usize) -> Slots {
         Slots {
             free: Arc::new(Semaphore::new(count)),
             waiting: AtomicUsize::new(0),

@@ -15,7 +15,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::hdfs::{Client, Error, ErrorKind, FileStatus, Result};
+use crate::hdfs::{Client, ErrorKind, FileStatus, Result};
 use crate::memory::Budget;
 use crate::metrics::Counter;
 use range::RangeReader;
@@ -29,11 +29,6 @@ impl Client {
     pub async fn open(&self, path: &str) -> Result<FileReader> {
         let (client, routed) = self.route(path)?;
         let source = Source::open(client, routed).await?;
-        let located = &source.layout().located;
-        if located.ec_policy.is_some() || located.file_encryption_info.is_some() {
-            let message = format!("{path:?} is erasure-coded or encrypted, which is not supported");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
         Ok(FileReader {
             source: Arc::new(source),
             buffered: Arc::default(),
@@ -163,8 +158,11 @@ impl FileReader {
         let needs_watching = !buffered.watched && buffered.readahead.is_active();
         buffered.watched |= needs_watching;
         drop(buffered);
-        for run in plan.runs {
-            tokio::spawn(prefetch(self.source.clone(), run));
+        let start = |run| drop(tokio::spawn(prefetch(self.source.clone(), run)));
+        match self.source.policy {
+            // Each cell is on another DataNode than the one before.
+            Some(_) => plan.runs.into_iter().flat_map(Run::split).for_each(start),
+            None => plan.runs.into_iter().for_each(start),
         }
         if needs_watching {
             tokio::spawn(rest_idle_streams(Arc::downgrade(&self.buffered)));

@@ -12,7 +12,7 @@ use super::source::{Layout, Source, end_of};
 use crate::hdfs::data::connection::silent;
 use crate::hdfs::data::nodes::{Slot, Standing, blame};
 use crate::hdfs::proto::{DatanodeInfo, LocatedBlock};
-use crate::hdfs::{Backoff, Error, ErrorKind, Result};
+use crate::hdfs::{Backoff, Error, ErrorKind, Result, striped};
 
 /// A reader, and the index of its DataNode among the block's locations.
 type Replica = (usize, BlockReader);
@@ -46,6 +46,20 @@ impl<'a> RangeReader<'a> {
 
     /// Fills all of `out` with the next bytes of the range.
     pub async fn fill(&mut self, out: &mut [u8]) -> Result<()> {
+        let (source, offset) = (self.source, self.range.start);
+        if let Some(policy) = &source.policy {
+            Box::pin(striped::read(source, policy, offset, out)).await?;
+            self.range.start += out.len() as u64;
+        } else {
+            self.fill_from_replicas(out).await?;
+        }
+        if let Some(cipher) = &source.cipher {
+            cipher.apply(offset, out);
+        }
+        Ok(())
+    }
+
+    async fn fill_from_replicas(&mut self, out: &mut [u8]) -> Result<()> {
         let mut filled = 0;
         let mut deadline = Instant::now() + self.source.client.timeout();
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));
@@ -85,7 +99,7 @@ impl<'a> RangeReader<'a> {
         let open = |index| open(source, block, index, range.clone());
         let opened = first_success(untried, self.hedge_after, open, &mut self.failures).await;
         for (index, error) in &self.failures[known..] {
-            self.hold_against(&block.locs[*index], error);
+            source.hold_against(&block.locs[*index], error);
         }
         if let (Some(first), Some((winner, _))) = (first, &opened)
             && first != *winner
@@ -149,7 +163,7 @@ impl<'a> RangeReader<'a> {
             Ok(()) => self.replica = Some((index, reader)),
             Err(error) => {
                 let error = blame(&source.client, node, error);
-                self.hold_against(node, &error);
+                source.hold_against(node, &error);
                 self.failures.push((index, error));
             }
         }
@@ -164,19 +178,6 @@ impl<'a> RangeReader<'a> {
         untried.retain(|&index| !self.has_failed(index));
         untried.sort_by_cached_key(|&index| self.source.nodes.standing(&block.locs[index]));
         untried
-    }
-
-    fn hold_against(&self, node: &DatanodeInfo, error: &Error) {
-        let nodes = &self.source.nodes;
-        match error.kind() {
-            ErrorKind::Unreachable => nodes.suspect(node, Standing::Failed, error),
-            ErrorKind::Corrupt | ErrorKind::Protocol => {
-                tracing::warn!("reading {:?}: {error}", self.source.path());
-                nodes.suspect(node, Standing::Slow, error);
-            }
-            // An expired token or a replica that has moved is not the DataNode's fault.
-            _ => crate::metrics::Counter::Retries.add(1),
-        }
     }
 
     fn overtaken(&mut self, node: &DatanodeInfo) {

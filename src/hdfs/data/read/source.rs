@@ -10,7 +10,9 @@ use tokio::time::Instant;
 
 use super::hedge::first_success;
 use crate::hdfs::data::nodes::{DataNodes, Standing, blame};
+use crate::hdfs::encryption::{Cipher, cipher_for};
 use crate::hdfs::proto::{DatanodeInfo, Empty, LocatedBlock, LocatedBlocks};
+use crate::hdfs::striped::Policy;
 use crate::hdfs::{Backoff, Client, Error, ErrorKind, FileKind, FileStatus, Result};
 
 #[derive(Message)]
@@ -60,6 +62,13 @@ impl Layout {
             let message = "the file was cut short while it was being read; open it again";
             Error::new(ErrorKind::Stale, message)
         })
+    }
+
+    /// What never changes in a file's life. Re-encrypting a zone keeps the IVs.
+    fn identity(&self) -> (u64, Option<u32>, Option<&[u8]>) {
+        let policy = self.located.ec_policy.as_ref().map(|policy| policy.id);
+        let encryption = self.located.file_encryption_info.as_ref();
+        (self.status.file_id, policy, encryption.map(|it| &it.iv[..]))
     }
 
     /// Whether the bytes of `older` are certainly still the same. Truncation changes a block's stamp.
@@ -174,6 +183,9 @@ async fn visible_length(client: &Client, nodes: &DataNodes, block: &LocatedBlock
 pub struct Source {
     pub client: Client,
     pub nodes: Arc<DataNodes>,
+    /// Set for a striped file, and for one in an encryption zone. Neither changes in a file's life.
+    pub policy: Option<Policy>,
+    pub cipher: Option<Cipher>,
     path: Mutex<String>,
     layout: Mutex<Arc<Layout>>,
     /// Counts the times that the contents may have changed.
@@ -188,7 +200,16 @@ impl Source {
     pub async fn open(client: Client, path: String) -> Result<Source> {
         let nodes = DataNodes::of(&client)?;
         let layout = Layout::fetch(&client, &nodes, &path).await?;
+        let unusable = |error: Error| error.context(format!("cannot open {path:?}"));
+        let policy = layout.located.ec_policy.as_ref().map(Policy::of);
+        let policy = policy.transpose().map_err(unusable)?;
+        let cipher = match &layout.located.file_encryption_info {
+            Some(info) => Some(cipher_for(&client, info).await.map_err(unusable)?),
+            None => None,
+        };
         Ok(Source {
+            policy,
+            cipher,
             client,
             nodes,
             path: Mutex::new(path),
@@ -239,7 +260,7 @@ impl Source {
         }
         let path = self.path();
         let fresh = match Layout::fetch(&self.client, &self.nodes, &path).await {
-            Ok(fresh) if fresh.status.file_id == current.status.file_id => Arc::new(fresh),
+            Ok(fresh) if fresh.identity() == current.identity() => Arc::new(fresh),
             Err(error) if !means_gone(&error) => return Err(error),
             _ => {
                 let message = format!("{path:?} was deleted or replaced while it was open");
@@ -251,6 +272,18 @@ impl Source {
             self.version.fetch_add(1, Relaxed);
         }
         Ok(fresh)
+    }
+
+    pub fn hold_against(&self, node: &DatanodeInfo, error: &Error) {
+        match error.kind() {
+            ErrorKind::Unreachable => self.nodes.suspect(node, Standing::Failed, error),
+            ErrorKind::Corrupt | ErrorKind::Protocol => {
+                tracing::warn!("reading {:?}: {error}", self.path());
+                self.nodes.suspect(node, Standing::Slow, error);
+            }
+            // An expired token or a replica that has moved is not the DataNode's fault.
+            _ => crate::metrics::Counter::Retries.add(1),
+        }
     }
 
     /// Tells the NameNode, in the background, to replace the replicas of `block` on `nodes`.

@@ -32,6 +32,21 @@ pub struct Run {
     pub segments: Vec<(Weak<Segment>, Buffer)>,
 }
 
+impl Run {
+    /// A run for each segment.
+    pub fn split(self) -> impl Iterator<Item = Run> {
+        let mut end = self.range.start;
+        self.segments.into_iter().map(move |(segment, buffer)| {
+            let start = end;
+            end += buffer.len() as u64;
+            Run {
+                range: start..end,
+                segments: vec![(segment, buffer)],
+            }
+        })
+    }
+}
+
 /// What bounds a stream's readahead.
 pub struct Bounds<'a> {
     pub budget: &'a Arc<Budget>,

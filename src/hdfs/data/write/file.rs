@@ -247,7 +247,8 @@ impl OpenFile {
         append(&self.client, &path, requests::APPEND).await
     }
 
-    async fn own_path(&self) -> Result<String> {
+    /// A path that names this file and no other.
+    pub async fn own_path(&self) -> Result<String> {
         if self.client.has_inode_paths() {
             return Ok(format!("/.reserved/.inodes/{}", self.id));
         }

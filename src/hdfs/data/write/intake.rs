@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::Durability;
+use crate::hdfs::encryption::Cipher;
 use crate::memory::{Budget, Buffer, Share};
 
 /// Each buffer becomes one packet, for which each DataNode keeps a buffer of the same size.
@@ -87,6 +88,8 @@ pub struct Intake {
     /// The bytes taken since the last flush or rest. Buffers grow with it.
     streak: usize,
     share: Option<Share>,
+    /// In an encryption zone: the cipher, and where in the file the buffer that is being filled starts.
+    pub encryption: Option<(Cipher, u64)>,
 }
 
 impl Intake {
@@ -105,6 +108,7 @@ impl Intake {
             chunk: chunk as u64,
             streak: 0,
             share: None,
+            encryption: None,
         }
     }
 
@@ -138,7 +142,11 @@ impl Intake {
 
     /// Hands on what has been gathered.
     pub fn seal(&mut self) {
-        if let Some(filling) = self.filling.take() {
+        if let Some(mut filling) = self.filling.take() {
+            if let Some((cipher, position)) = &mut self.encryption {
+                cipher.apply(*position, &mut filling.buffer[..filling.len]);
+                *position += filling.len as u64;
+            }
             self.offset += filling.len as u64;
             self.in_flight.bytes.fetch_add(filling.len, SeqCst);
             let in_flight = self.in_flight.clone();

@@ -6,11 +6,11 @@ pub mod file;
 pub mod intake;
 mod open;
 pub mod pipeline;
-mod replicas;
+pub mod replicas;
 pub mod requests;
 mod streamer;
-mod task;
-mod turn;
+pub mod task;
+pub mod turn;
 
 use std::sync::Arc;
 

@@ -12,7 +12,9 @@ use super::task::Task;
 use super::{FileWriter, requests};
 use crate::hdfs::data::nodes::DataNodes;
 use crate::hdfs::data::read::source::length_of;
+use crate::hdfs::encryption::{self, Cipher};
 use crate::hdfs::proto::{HdfsFileStatus, LocatedBlock, Permission, StatusReply};
+use crate::hdfs::striped::{self, Policy, StripedStreamer};
 use crate::hdfs::{Client, Error, ErrorKind, FileStatus, Result};
 
 /// What is left out comes from the configuration, or from the directory.
@@ -48,7 +50,16 @@ impl Client {
         })?;
         let status = file::required(reply.status)?;
         let file = OpenFile::new(client, nodes, path, &status, lease);
-        FileWriter::start(file, status, None, options.sync_blocks).await
+        let encoding = match Encoding::of(&file, &status).await {
+            Ok(encoding) => encoding,
+            Err(error) => return Err(Box::pin(discard(file, error)).await),
+        };
+        Ok(FileWriter::start(
+            file,
+            (status, encoding),
+            None,
+            options.sync_blocks,
+        ))
     }
 
     /// Opens a file to write at its end. Fails as busy if another writer has it open.
@@ -56,44 +67,99 @@ impl Client {
         let (client, path) = self.route(path)?;
         let nodes = DataNodes::of(&client)?;
         let lease = client.hold_lease();
-        let (status, last_block) = file::append(&client, &path, requests::APPEND).await?;
+        let (status, last_block) = match file::append(&client, &path, requests::APPEND).await {
+            Err(refusal) if refusal.kind() == ErrorKind::Unsupported => {
+                Box::pin(striped::append(&client, &path, refusal)).await?
+            }
+            opened => opened?,
+        };
         let file = OpenFile::new(client, nodes, path, &status, lease);
-        FileWriter::start(file, status, last_block, false).await
+        match Encoding::of(&file, &status).await {
+            Ok(encoding) => Ok(FileWriter::start(
+                file,
+                (status, encoding),
+                last_block,
+                false,
+            )),
+            Err(error) => Err(Box::pin(release(file, last_block, error)).await),
+        }
+    }
+}
+
+/// How a file's bytes differ from plain replicas.
+struct Encoding {
+    policy: Option<Policy>,
+    cipher: Option<Cipher>,
+}
+
+impl Encoding {
+    async fn of(file: &OpenFile, status: &HdfsFileStatus) -> Result<Encoding> {
+        let policy = status.ec_policy.as_deref().map(Policy::of).transpose()?;
+        let cipher = match &status.file_encryption_info {
+            Some(info) => Some(encryption::cipher_for(&file.client, info).await?),
+            None => None,
+        };
+        Ok(Encoding { policy, cipher })
     }
 }
 
 impl FileWriter {
-    async fn start(
+    fn start(
         file: OpenFile,
-        status: HdfsFileStatus,
+        (status, encoding): (HdfsFileStatus, Encoding),
         last_block: Option<LocatedBlock>,
         sync_blocks: bool,
-    ) -> Result<(FileWriter, FileStatus)> {
+    ) -> (FileWriter, FileStatus) {
         let file = Arc::new(file);
         let (commands, received) = mpsc::unbounded_channel();
-        let intake = Intake::new(
+        let continued = last_block.as_ref().filter(|_| encoding.policy.is_none());
+        let mut intake = Intake::new(
             file.client.budget().clone(),
             commands,
-            last_block.as_ref().map_or(0, length_of),
+            continued.map_or(0, length_of),
             file.nodes.settings.checksum.chunk(),
         );
+        intake.encryption = encoding.cipher.map(|cipher| (cipher, status.length));
         let intake = Arc::new(Mutex::new(intake));
-        let end = (status.length, last_block);
-        let streamer = Streamer::new(file.clone(), intake.clone(), received, end, sync_blocks);
+        let task = match encoding.policy {
+            Some(policy) => {
+                let (input, last) = ((intake.clone(), received), last_block.map(|last| last.b));
+                let job = StripedStreamer::new(file.clone(), policy, input, last, sync_blocks);
+                Task::spawn(file.clone(), job)
+            }
+            None => {
+                let end = (status.length, last_block);
+                let job = Streamer::new(file.clone(), intake.clone(), received, end, sync_blocks);
+                Task::spawn(file.clone(), job)
+            }
+        };
+        let status = file.client.status_of(&status);
         let writer = FileWriter {
-            task: Task::spawn(file.clone(), streamer),
             position: status.length,
+            task,
             file,
             intake,
         };
-        if status.ec_policy.is_some() || status.file_encryption_info.is_some() {
-            writer.abort().await;
-            let message = "erasure-coded and encrypted files cannot be written";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        let status = writer.file.client.status_of(&status);
-        Ok((writer, status))
+        (writer, status)
     }
+}
+
+/// Takes back a file that was just created, and that nothing can be written to.
+async fn discard(file: OpenFile, cause: Error) -> Error {
+    let deleted = async { file.client.delete(&file.own_path().await?, false).await };
+    match deleted.await {
+        Ok(()) => cause.context(format!("cannot create {:?}", file.path())),
+        Err(_) => release(file, None, cause).await,
+    }
+}
+
+/// Closes a file unchanged, since nothing can be written to it.
+async fn release(file: OpenFile, last_block: Option<LocatedBlock>, cause: Error) -> Error {
+    let (path, last) = (file.path(), last_block.map(|block| block.b));
+    if let Err(error) = file.complete(last.as_ref()).await {
+        tracing::warn!("{path:?} stays open; run `hdfs debug recoverLease`: {error}");
+    }
+    cause.context(format!("cannot write {path:?}"))
 }
 
 fn create_request(
@@ -127,7 +193,7 @@ fn create_request(
         create_parent: false,
         replication: replication.min(i16::MAX as u64) as u32,
         block_size,
-        crypto_protocol_versions: Vec::new(),
+        crypto_protocol_versions: vec![encryption::PROTOCOL_VERSION],
         ec_policy: options.ec_policy.clone(),
     })
 }

@@ -8,6 +8,7 @@ use crate::hdfs::proto::{
 
 pub const CREATE: u32 = 0x01;
 pub const APPEND: u32 = 0x04;
+pub const NEW_BLOCK: u32 = 0x20;
 pub const SHOULD_REPLICATE: u32 = 0x80;
 
 #[derive(Message)]

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -14,12 +13,10 @@ use super::block::{BlockWriter, Trouble};
 use super::fault::Fault;
 use super::file::OpenFile;
 use super::intake::{Command, Intake};
+use super::task::{IDLE, Job};
 use super::turn::Turn;
 use crate::hdfs::proto::LocatedBlock;
 use crate::hdfs::{Error, ErrorKind};
-
-/// A writer that has sent nothing for this long gives up its pipeline and its buffer.
-const IDLE: Duration = Duration::from_secs(10);
 
 enum Event {
     Command(Command),
@@ -66,19 +63,6 @@ impl Streamer {
             synced: length,
             sync_blocks,
             active: None,
-        }
-    }
-
-    /// Runs until the file is closed.
-    pub async fn run(&mut self) -> Result<(), Error> {
-        loop {
-            let event = self.next_event().await;
-            let closing = matches!(event, Event::Command(Command::Close));
-            // Boxed, so that thousands of waiting writers do not each hold the state of a recovery.
-            Box::pin(self.handle(event)).await?;
-            if closing {
-                return Ok(());
-            }
         }
     }
 
@@ -310,9 +294,22 @@ impl Streamer {
         (self.block, self.turn) = (last_block.map(resume), None);
         Ok(())
     }
+}
 
-    /// Drops what is unsent. Returns whether the file could be closed in the ordinary way.
-    pub async fn abandon(self) -> bool {
+impl Job for Streamer {
+    async fn run(&mut self) -> Result<(), Error> {
+        loop {
+            let event = self.next_event().await;
+            let closing = matches!(event, Event::Command(Command::Close));
+            // Boxed, so that thousands of waiting writers do not each hold the state of a recovery.
+            Box::pin(self.handle(event)).await?;
+            if closing {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn abandon(self) -> bool {
         let Streamer { file, block, .. } = { self };
         // Committing a block whose replicas are still open would leave the file unrecoverable.
         let finalised = block.as_deref().is_none_or(BlockWriter::is_finalised);

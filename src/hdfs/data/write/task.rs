@@ -7,11 +7,21 @@ use tokio::sync::{SetOnce, oneshot};
 use tokio::time::Instant;
 
 use super::file::OpenFile;
-use super::streamer::Streamer;
 use crate::hdfs::{Backoff, Error, ErrorKind, Result};
 
+/// A writer that has sent nothing for this long gives up its pipeline and its buffer.
+pub const IDLE: Duration = Duration::from_secs(10);
 /// Our other files keep the lease alive, so the NameNode would never free this one by itself.
 const KEEP_TRYING_TO_FREE: Duration = Duration::from_secs(24 * 3600);
+
+/// What the task does, which depends on whether the file is replicated or striped.
+pub trait Job: Send + 'static {
+    /// Runs until the file is closed.
+    fn run(&mut self) -> impl Future<Output = Result<()>> + Send;
+
+    /// Drops what is unsent. Returns whether the file could be closed in the ordinary way.
+    fn abandon(self) -> impl Future<Output = bool> + Send;
+}
 
 /// The writer's end of its task. Dropping it aborts the task.
 pub struct Task {
@@ -23,7 +33,7 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn spawn(file: Arc<OpenFile>, streamer: Streamer) -> Task {
+    pub fn spawn(file: Arc<OpenFile>, streamer: impl Job) -> Task {
         let outcome = Arc::new(SetOnce::new());
         let (wanted, aborted) = oneshot::channel();
         let (freeing, freed) = oneshot::channel();
@@ -58,7 +68,7 @@ impl Task {
 
 async fn run(
     file: Arc<OpenFile>,
-    mut streamer: Streamer,
+    mut streamer: impl Job,
     outcome: Arc<SetOnce<Result<()>>>,
     aborted: oneshot::Receiver<()>,
     freeing: oneshot::Sender<()>,
