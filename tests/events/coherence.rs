@@ -167,3 +167,38 @@ fn open_files_and_directories_follow_remote_renames() {
         }
     }
 }
+
+#[test]
+fn a_listing_that_was_overtaken_by_a_delete_does_not_bring_the_name_back() {
+    let s = Scene::new(LOG, &["d/gone", "d/kept"]);
+    wait_until_find_is_free(&s);
+    let listing = fs::read_dir(s.mount.path("d")).unwrap();
+    s.mount.sh("rm d/gone");
+    s.let_the_feed_catch_up();
+    assert!(listing.count() >= 1);
+    assert_eq!(s.mount.sh("echo d/*"), "d/kept");
+}
+
+#[test]
+fn what_changes_while_it_is_outside_the_mount_is_not_served_from_the_cache() {
+    let outside = crate::support::Cluster::shared().scratch();
+    let mut s = Scene::new(LOG, &["d/inner/f"]);
+    s.watch(&[]);
+    let file = File::open(s.mount.path("d/inner/f")).unwrap();
+    wait_until_find_is_free(&s);
+    s.java.rename(&s.hdfs("d"), &outside.join("d"));
+    s.expect(&["MOVED_FROM d/"]);
+    s.java.append(&outside.join("d/inner/f"), "er");
+    eventually("the open file grows", || {
+        file.metadata().unwrap().len() == 5
+    });
+
+    s.java.append(&outside.join("d/inner/f"), "!");
+    s.java.write(&outside.join("d/inner/new"), "");
+    s.java.rename(&outside.join("d"), &s.hdfs("d"));
+    s.expect(&["MOVED_TO d/"]);
+    assert_eq!(
+        s.mount.sh("stat -c '%n %s' d/inner/*"),
+        "d/inner/f 6\nd/inner/new 0"
+    );
+}

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::Child;
 
 /// Values of HDFS_FUSE_DISABLE: today's kernel, and RHEL 8's.
-const KERNELS: [&str; 2] = ["", "openat2,open_tree"];
+const KERNELS: [&str; 2] = ["", "open_tree"];
 
 fn on_kernel(disabled: &str, options: &str, tree: &[&str]) -> Scene {
     let recipe = Mount::shared().env("HDFS_FUSE_DISABLE", disabled);
@@ -26,7 +26,7 @@ fn after_a_lazy_unmount_replay_leaves_the_directory_underneath_alone() {
         let keeps_it_alive = File::open(s.mount.root()).unwrap();
         let stalled = Replayer::of(&s.mount).stall();
         s.java.delete(&s.hdfs("early"));
-        s.let_the_feed_catch_up();
+        stalled.wait_for_work();
         umount2(s.mount.root(), MntFlags::MNT_DETACH).unwrap();
         s.mount.sh("touch early late");
         drop(stalled);
@@ -61,7 +61,7 @@ fn replay_does_not_follow_a_symlink_that_took_a_directorys_place() {
         s.watch(&["d"]);
         let stalled = Replayer::of(&s.mount).stall();
         s.java.delete(&s.hdfs("d/f"));
-        s.let_the_feed_catch_up();
+        stalled.wait_for_work();
         s.mount.sh(&format!("mv d e; ln -s {:?} d", local.path()));
         drop(stalled);
         s.events();

@@ -126,7 +126,7 @@ fn many_watches_are_polled_at_a_bounded_rate() {
     (0..WATCHES).for_each(|index| s.watcher.add(&format!("many/{index}")));
     let calls = s.calls_during(|| sleep(TWO_ROUNDS));
     let rate = calls.values().sum::<u64>() / TWO_ROUNDS.as_secs();
-    assert!((1..=250).contains(&rate), "{calls:?}");
+    assert!((1..=150).contains(&rate), "{calls:?}");
 }
 
 #[test]

@@ -45,6 +45,16 @@ impl Replayer {
 
 pub struct Stalled(Pid);
 
+impl Stalled {
+    /// Returns once the daemon has told the replayer of a change.
+    pub fn wait_for_work(&self) {
+        let input = fs::File::open(format!("/proc/{}/fd/0", self.0)).unwrap();
+        eventually("the replayer has input", || {
+            rustix::io::ioctl_fionread(&input).unwrap() > 0
+        });
+    }
+}
+
 impl Drop for Stalled {
     fn drop(&mut self) {
         let _ = kill(self.0, Signal::SIGCONT);
