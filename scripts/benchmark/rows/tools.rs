@@ -174,6 +174,15 @@ fn first_copy(bench: &Bench, client: Client, files: usize, length: usize) -> Vec
     vec![Figure::new(label, seconds)]
 }
 
+/// A mirror does not end when its input closes.
+struct Running(Tethered);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill();
+    }
+}
+
 fn one_change(bench: &Bench) -> Vec<Figure> {
     let (site, count, local) = (bench.plain(), bench.scaled(ENTRIES), temp_dir());
     let source = hdfs(&site.directory(count, 0));
@@ -184,7 +193,7 @@ fn one_change(bench: &Bench) -> Vec<Figure> {
         .args(["mirror", &(relay.uri() + &source)])
         .arg(local.path());
     command.stdout(std::process::Stdio::null());
-    let running = Tethered::spawn(command);
+    let running = Running(Tethered::spawn(command));
     let (java, path, copy) = (
         site.java(),
         format!("{source}/new"),
@@ -211,6 +220,9 @@ fn one_change(bench: &Bench) -> Vec<Figure> {
         figure("median ms to a change", quantile(&delays, 0.5)),
         figure("longest ms to a change", quantile(&delays, 1.0)),
         figure("listings for 30 changes", listings as f64),
-        figure("peak MiB", (memory_of(running.id(), "VmHWM") / MIB) as f64),
+        figure(
+            "peak MiB",
+            (memory_of(running.0.id(), "VmHWM") / MIB) as f64,
+        ),
     ]
 }
