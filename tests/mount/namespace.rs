@@ -134,6 +134,7 @@ fn root_has_only_the_rights_of_its_hdfs_user() {
     java.write(&mount.hdfs("closed/f"), "x");
     java.chmod(&mount.hdfs("closed"), 0o700);
     java.write(&mount.hdfs("open/secret"), "x");
+    java.chmod(&mount.hdfs("open"), 0o755);
     java.chmod(&mount.hdfs("open/secret"), 0o600);
     let secret = mount.path("open/secret");
     assert_eq!(errno(fs::metadata(mount.path("closed/f"))), libc::EACCES);

@@ -49,12 +49,4 @@ macro_rules! without {
     };
 }
 
-without!(
-    max_pages,
-    direct_io_mmap,
-    openat2,
-    open_tree,
-    cache_symlinks,
-    noflush,
-    all
-);
+without!(max_pages, open_tree, killpriv, noflush, direct_io_mmap, all);
