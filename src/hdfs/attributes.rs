@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::namespace::{missing, permission};
-use super::proto::{Empty, PathRequest, Verdict};
+use super::proto::{Empty, PathRequest};
 use super::requests::{self, PathAndNames, PathAndNumber, QuotaUsage, StoragePolicies, Wrapped};
 use super::{Client, Error, ErrorKind, Result};
 
@@ -57,19 +57,6 @@ impl Client {
         let [mtime, atime] = [mtime_ms, atime_ms].map(|time| time.map_or(-1, |ms| ms.max(0)));
         let request = requests::SetTimes { src, mtime, atime };
         client.command("setTimes", &request).await
-    }
-
-    pub async fn set_replication(&self, path: &str, replication: u16) -> Result<()> {
-        let (client, src) = self.route(path)?;
-        let number = replication.into();
-        let request = PathAndNumber { src, number };
-        let changed: Verdict = client.call("setReplication", &request).await?;
-        if changed.result {
-            return Ok(());
-        }
-        client.wire_status(&request.src).await?;
-        let message = format!("{path:?} has no replication: it is a directory or erasure-coded");
-        Err(Error::new(ErrorKind::Unsupported, message))
     }
 
     pub async fn storage_policy_name(&self, id: u8) -> Result<String> {

@@ -27,7 +27,7 @@ mod viewfs;
 mod xattr;
 
 pub use acl::{AclEntry, AclKind};
-pub use attributes::{Capacity, Quota};
+pub use attributes::Quota;
 pub use backoff::Backoff;
 pub use client::Client;
 pub use cluster::{Caller, Cluster, ClusterOptions};

@@ -51,7 +51,7 @@ impl Client {
         }
     }
 
-    /// For NameNodes before 3.1. The status is read on both sides, lest the blocks be another file's.
+    /// For older NameNodes. The status is read on both sides, lest the blocks be another file's.
     async fn locate_in_steps(&self, src: &str) -> Result<HdfsFileStatus> {
         let before = self.wire_status(src).await?;
         if self.status_of(&before).kind != FileKind::File {

@@ -92,7 +92,7 @@ pub struct Mkdirs {
     pub unmasked: Permission,
 }
 
-/// `delete`, `setReplication` and `checkAccess`.
+/// `delete` and `checkAccess`.
 #[derive(Message)]
 pub struct PathAndNumber {
     #[prost(string, required, tag = "1")]

@@ -2,7 +2,7 @@
 
 use super::gssapi::Context;
 use super::protection::{Accepted, Layer, Level, room_in, tampered, unproven};
-use crate::hdfs::Result;
+use crate::hdfs::{ErrorKind, Result};
 
 /// The largest token that we announce; Hadoop's servers send larger ones anyway.
 const OWN_BUFFER: [u8; 3] = [1, 0, 0];
@@ -60,7 +60,9 @@ impl Layer for Kerberos {
     }
 
     fn wrap(&mut self, message: &[u8]) -> Result<Vec<u8>> {
-        self.context.wrap(message, self.is_private())
+        // A library may refuse a session whose ticket has expired. A new connection cures that.
+        let wrapped = self.context.wrap(message, self.is_private());
+        wrapped.map_err(|error| error.with_kind(ErrorKind::Unreachable))
     }
 
     fn unwrap(&mut self, token: Vec<u8>) -> Result<Vec<u8>> {
