@@ -7,6 +7,7 @@ use super::{
 use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -264,10 +265,9 @@ impl Mount {
         let janitor = Janitor::new(self.recipe.lifetime, "kill -9 $1", &[pid.as_ref()]);
         let point = self.point.clone();
         let (child, _) = self.daemon.insert((child, janitor));
-        let answers = || {
-            let error = fs::metadata(&point).err();
-            error.and_then(|error| error.raw_os_error()) != Some(libc::ENOTCONN)
-        };
+        // A plain `stat` may be answered from the kernel's cache, even on a dead mount.
+        let ask = || statx(CWD, &point, AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
+        let answers = || ask().err() != Some(rustix::io::Errno::NOTCONN);
         let live = within(PATIENCE, || match child.try_wait().unwrap() {
             Some(_) => Some(false),
             None => (is_mounted(&point) && answers() && is_mounted(&point)).then_some(true),
