@@ -75,11 +75,14 @@ impl Filesystem {
                 self.doubt(caller, parent)?;
             }
         }
-        let mut tree = self.tree.lock();
-        if found.is_ok() {
-            self.grant(&mut tree, caller, parent, Right::Search);
+        let id = found?;
+        if self.tree.lock().get(id)?.growing {
+            // The NameNode's length leaves out what has been flushed lately, but it will do.
+            let _ = self.fetch(&client, id).await;
         }
-        self.entry(&mut tree, found?)
+        let mut tree = self.tree.lock();
+        self.grant(&mut tree, caller, parent, Right::Search);
+        self.entry(&mut tree, id)
     }
 
     fn cached_entry(&self, caller: &Caller, parent: NodeId, name: &str) -> Option<Result<Entry>> {

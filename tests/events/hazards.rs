@@ -192,7 +192,7 @@ fn what_a_program_met_before_its_event_stays_usable() {
 /// Watches the root and, if it is allowed to, `private`.
 fn watch_as(user: User, s: &Scene, output: &Path) -> Child {
     let script =
-        "exec 2>&1; set -- . private; inotifywait -t 1 private >/dev/null || [ $? = 2 ] || set -- .
+        "exec 2>&1; set -- . private; inotifywait -t 1 private &>/dev/null || [ $? = 2 ] || set -- .
                   exec inotifywait -m -t 90 -e create --format %f \"$@\"";
     let mut command = s.mount.bash(script);
     command.stdout(File::create(output).unwrap());

@@ -6,11 +6,10 @@ use crate::watcher::Watcher;
 use parking_lot::{Mutex, MutexGuard};
 use std::sync::LazyLock;
 
-/// A cluster for one test at a time, whose checkpoints purge the whole log.
+/// A cluster for one test at a time, whose checkpoints purge the log.
 fn own_cluster() -> MutexGuard<'static, Cluster> {
     static CLUSTER: LazyLock<Mutex<Cluster>> = LazyLock::new(|| {
         let recipe = Cluster::builder()
-            .set("dfs.namenode.num.checkpoints.retained", 1)
             .set("dfs.namenode.num.extra.edits.retained", 0)
             .set("dfs.namenode.edits.noeditlogchannelflush", true);
         Mutex::new(recipe.start())
@@ -93,7 +92,7 @@ fn after_a_gap_watchers_and_caches_converge() {
     s.java.mkdirs(&s.hdfs("d/new"));
     s.java.append(&s.hdfs("cached/f"), "est");
     s.java.safe_mode(true);
-    // The first checkpoint leaves the segment that it has ended.
+    // The log is kept back to the older of two images.
     for _ in 0..2 {
         s.java.tool("dfsadmin", &["-saveNamespace"]);
     }

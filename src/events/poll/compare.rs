@@ -57,7 +57,16 @@ impl Poller {
             let Ok(now) = self.source.inspect_at(&watcher, &address).await else {
                 continue;
             };
-            let spot = Spot::new(LIMBO_ID, id.to_string());
+            let Ok(name) = self
+                .fs
+                .tree
+                .lock()
+                .get(id)
+                .map(|node| node.spot.name.clone())
+            else {
+                continue;
+            };
+            let spot = Spot::new(LIMBO_ID, name);
             let subject = Subject {
                 kind: before.kind,
                 node: Some(id),
