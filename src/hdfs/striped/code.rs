@@ -105,6 +105,14 @@ mod tests {
         }
     }
 
+    /// The end-to-end tests have too few DataNodes for this policy.
+    #[test]
+    fn the_widest_policy_has_the_parity_of_hadoops_encoder() {
+        let code = Code::new("rs", 10, 4).unwrap();
+        let parity = |row| sum((0..10).map(|i| (code.weight(row, i), vec![b'0' + i as u8])))[0];
+        assert_eq!([10, 11, 12, 13].map(parity), [239, 188, 17, 216]);
+    }
+
     #[test]
     fn too_few_or_repeated_sources_have_no_recipe() {
         let code = Code::new("rs", 3, 2).unwrap();

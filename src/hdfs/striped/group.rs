@@ -140,16 +140,21 @@ impl GroupWriter {
         self.drain().await
     }
 
-    /// Finalises the blocks for good, and returns the group as the NameNode is to commit it.
-    pub async fn finish(&mut self, len: u64, sync: bool) -> Result<ExtendedBlock> {
-        if sync && self.is_suspended() {
+    /// Returns the group as it is to be committed, once each block is lost and disowned, or open and whole.
+    pub async fn settle(&mut self, len: u64) -> Result<ExtendedBlock> {
+        self.drain().await?;
+        if self.fresh_loss.is_some() || self.is_suspended() {
             Box::pin(self.resume()).await?;
         }
+        Ok(ExtendedBlock {
+            num_bytes: Some(len),
+            ..self.block.clone()
+        })
+    }
+
+    /// Finalises the blocks of a settled group. One that fails now has all its bytes, and needs no disowning.
+    pub async fn finish(mut self, sync: bool) -> Result<()> {
         self.suspend(sync).await?;
-        while self.fresh_loss.is_some() {
-            Box::pin(self.resume()).await?;
-            self.suspend(sync).await?;
-        }
         if self.losses() > 0 {
             tracing::warn!(
                 "a block group of {:?} lacks {} of its {} blocks until HDFS rebuilds them; check the DataNodes",
@@ -158,10 +163,7 @@ impl GroupWriter {
                 self.members.len()
             );
         }
-        Ok(ExtendedBlock {
-            num_bytes: Some(len),
-            ..self.block.clone()
-        })
+        Ok(())
     }
 
     fn is_suspended(&self) -> bool {
@@ -321,7 +323,7 @@ impl Member {
 }
 
 /// Hadoop's `DatanodeID.EMPTY_DATANODE_ID`, which holds the place of a lost block.
-fn nobody() -> DatanodeInfo {
+pub fn nobody() -> DatanodeInfo {
     let id = DatanodeId {
         ip_addr: "null".into(),
         host_name: "null".into(),

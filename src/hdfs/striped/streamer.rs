@@ -22,9 +22,9 @@ pub struct StripedStreamer {
     policy: Policy,
     intake: Arc<Mutex<Intake>>,
     commands: mpsc::UnboundedReceiver<Command>,
-    /// The last group that has ended, and whether the NameNode is known to have committed it.
+    /// The last group that has ended, and whether committing it happened to close the file.
     ended: Option<ExtendedBlock>,
-    committed: bool,
+    closed: bool,
     /// The open group, and the bytes of the file in it.
     group: Option<Box<GroupWriter>>,
     len: u64,
@@ -74,7 +74,7 @@ impl StripedStreamer {
             intake,
             commands,
             ended: last_group,
-            committed: true,
+            closed: false,
             group: None,
             len: 0,
             parity: None,
@@ -123,12 +123,15 @@ impl StripedStreamer {
                 let _ = done.send(());
             }
             Command::Flush(durability, done) => {
-                self.flush(durability).await?;
+                self.sync_blocks |= durability == Durability::Disk;
+                self.flush().await?;
                 let _ = done.send(());
             }
             Command::Close => {
                 self.end_group().await?;
-                self.file.complete(self.ended.as_ref()).await?;
+                if !self.closed {
+                    self.file.complete(self.ended.as_ref()).await?;
+                }
             }
         }
         self.active = Some(Instant::now());
@@ -150,7 +153,7 @@ impl StripedStreamer {
     /// Gives up what other writers wait for: a loan that is overdue and, if `yield_turn`, the pipelines.
     async fn make_way(&mut self, yield_turn: bool) -> Result<()> {
         match &self.parity {
-            Some(parity) if parity.is_overdue() => self.end_group().await?,
+            Some(parity) if parity.is_overdue() => self.flush().await?,
             // Those who wait for the loan have turns, so without one we might never repay it.
             Some(parity) if parity.is_on_loan() => return Ok(()),
             _ if !yield_turn || self.turn.is_none() => return Ok(()),
@@ -189,7 +192,7 @@ impl StripedStreamer {
         while !data.is_empty() {
             // A full group ends only now, so that until then a flush can still sync it.
             if self.len == self.policy.group_capacity(self.file.block_size) {
-                self.finish_blocks().await?;
+                self.end_group().await?;
             }
             self.prepare().await?;
             let place = self.policy.place(self.len);
@@ -218,41 +221,45 @@ impl StripedStreamer {
             Some(group) => group,
             None => {
                 let (file, previous) = (self.file.clone(), self.ended.as_ref());
+                if std::mem::take(&mut self.closed) {
+                    open_file::reopen(&file, previous).await?;
+                }
                 Box::new(GroupWriter::add(file, &self.policy, previous).await?)
             }
         };
         Ok(self.group.insert(group))
     }
 
-    /// Ends the open group where it is, with the parity of its last stripe.
-    async fn end_group(&mut self) -> Result<()> {
+    /// Sends the parity of the open group's last stripe, and returns the group with nothing more to send.
+    async fn settle_group(&mut self) -> Result<Option<(Box<GroupWriter>, ExtendedBlock)>> {
         let parity = self.take_parity();
-        if self.group.is_some() {
-            self.take_turn().await?;
+        let Some(mut group) = self.group.take() else {
+            return Ok(None);
+        };
+        self.take_turn().await?;
+        group.send(parity).await?;
+        let block = group.settle(std::mem::take(&mut self.len)).await?;
+        self.ended = Some(block.clone());
+        Ok(Some((group, block)))
+    }
+
+    /// Ends the open group, for the next `addBlock` or `complete` to commit.
+    async fn end_group(&mut self) -> Result<()> {
+        match self.settle_group().await? {
+            Some((group, _)) => group.finish(self.sync_blocks).await,
+            None => Ok(()),
         }
-        if let Some(group) = self.group.as_mut().filter(|_| !parity.is_empty()) {
-            group.send(parity).await?;
-        }
-        self.finish_blocks().await?;
+    }
+
+    /// Ends the open group where it is, and makes it part of the file for all readers.
+    async fn flush(&mut self) -> Result<()> {
+        let Some((group, block)) = self.settle_group().await? else {
+            self.turn = None;
+            return Ok(());
+        };
+        self.closed = open_file::commit(&self.file, &block).await?;
+        group.finish(self.sync_blocks).await?;
         self.turn = None;
-        Ok(())
-    }
-
-    async fn finish_blocks(&mut self) -> Result<()> {
-        if let Some(mut group) = self.group.take() {
-            self.ended = Some(group.finish(self.len, self.sync_blocks).await?);
-            (self.len, self.committed) = (0, false);
-        }
-        Ok(())
-    }
-
-    async fn flush(&mut self, durability: Durability) -> Result<()> {
-        self.sync_blocks |= durability == Durability::Disk;
-        self.end_group().await?;
-        if let Some(last) = self.ended.as_ref().filter(|_| !self.committed) {
-            open_file::commit(&self.file, last).await?;
-            self.committed = true;
-        }
-        Ok(())
+        open_file::await_reports(&self.file).await
     }
 }
