@@ -181,7 +181,15 @@ impl Client {
     pub async fn edits_from(&self, txid: i64) -> Result<Edits> {
         let request = Txid { txid };
         let Wrapped(list) = self.call_edit_log("getEditsFromTxid", &request).await?;
-        EventList::into_edits(list.ok_or_else(|| unreadable("it is missing"))?)
+        let mut edits = EventList::into_edits(list.ok_or_else(|| unreadable("it is missing"))?)?;
+        // Across a roll the NameNode may send a local segment, and then the JournalNodes' copy too.
+        let mut next = txid;
+        edits.batches.retain(|batch| {
+            let is_new = batch.txid >= next;
+            next = next.max(batch.txid.saturating_add(1));
+            is_new
+        });
+        Ok(edits)
     }
 
     async fn call_edit_log<Reply: Message + Default>(

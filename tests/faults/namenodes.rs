@@ -4,6 +4,7 @@ use crate::stage::{HIGHLY_AVAILABLE, ONE_DATANODE, Turn};
 use crate::stream::{SEED, Stream};
 use crate::support::*;
 use crate::traffic::Traffic;
+use nix::sys::signal::Signal;
 use std::fs::{self, File};
 use std::time::Duration;
 
@@ -29,6 +30,23 @@ fn the_active_steps_down_and_each_in_turn_is_an_observer() {
             assert_eq!(Mount::on(&cluster).mount().sh("echo x >f; cat f"), "x");
         }
     });
+}
+
+/// With in-progress tailing, a reply that spans a roll holds some transactions twice.
+#[test]
+fn no_event_is_doubled_when_the_log_rolls() {
+    let cluster = HIGHLY_AVAILABLE.take();
+    let mount = Mount::on(&cluster).option("events=log").mount();
+    let mut watcher = Creations::watch(mount.root());
+    mount.signal(Signal::SIGSTOP);
+    for name in ["a", "b", "c"] {
+        cluster.java().mkdirs(&mount.hdfs(name));
+        cluster.java().roll_edits();
+    }
+    mount.signal(Signal::SIGCONT);
+    assert_eq!([(); 3].map(|()| watcher.next_name()), ["a", "b", "c"]);
+    cluster.java().mkdirs(&mount.hdfs("d"));
+    assert_eq!(watcher.next_name(), "d");
 }
 
 #[test]
