@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 
-use super::proto::{Empty, Permission};
+use super::proto::{Empty, PathRequest, Permission};
 use super::requests::Wrapped;
 use super::rpc::Lane;
 use super::{Client, Error, ErrorKind, FileKind, Result};
@@ -168,6 +168,10 @@ struct MetadataEvent {
 impl Client {
     /// The last transaction written.
     pub async fn current_txid(&self) -> Result<i64> {
+        // A NameNode that is becoming active again gives the last id of its earlier term, since
+        // that call takes no lock. This one waits for the transition, and only an active answers.
+        let root = PathRequest { src: "/".into() };
+        let _: Empty = self.call_edit_log("getFileInfo", &root).await?;
         let method = "getCurrentEditLogTxid";
         let Txid { txid } = self.call_edit_log(method, &Empty {}).await?;
         if txid < 0 {
