@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::owners::NOBODY;
 use super::tree::Node;
 use super::{Error, Filesystem, NodeId, Result};
 use crate::hdfs::{AclEntry, AclKind, Client};
@@ -23,6 +24,8 @@ const TAGS: [(u16, AclKind, bool); 6] = [
     (0x20, AclKind::Other, false),
 ];
 const MALFORMED: Error = Error::Invalid("the ACL is malformed, or names a number that has no name");
+const AMBIGUOUS: Error =
+    Error::Invalid("the ACL has several names unknown here; edit it with hdfs dfs -setfacl");
 
 /// Adds the access entries that HDFS keeps in the mode, if there are any others.
 pub fn complete(mut entries: Vec<AclEntry>, mode: u16) -> Vec<AclEntry> {
@@ -68,11 +71,7 @@ impl Filesystem {
             .into_iter()
             .filter(|it| it.default == default)
         {
-            let id = match (entry.name.as_deref().map(Arc::from), entry.kind) {
-                (Some(name), AclKind::User) => self.owners.uid(&name).await,
-                (Some(name), _) => self.owners.gid(&name).await,
-                (None, _) => NO_ID,
-            };
+            let id = self.shown_id(&entry).await;
             let tag = TAGS
                 .iter()
                 .find(|&&(_, kind, named)| kind == entry.kind && named == entry.name.is_some());
@@ -103,7 +102,7 @@ impl Filesystem {
         default: bool,
         value: &[u8],
     ) -> Result<()> {
-        let entries = self.decode_acl(default, value).await?;
+        let mut entries = self.decode_acl(default, value).await?;
         if entries.is_empty() {
             return self.remove_acl(client, id, default).await;
         }
@@ -113,7 +112,44 @@ impl Filesystem {
             let mode = u16::from(user.rwx) << 6 | u16::from(group.rwx) << 3 | u16::from(other.rwx);
             return self.chmod(client, id, status.mode & 0o1000 | mode).await;
         }
+        self.keep_unknown_names(client, id, &mut entries).await?;
         self.replace_acl(client, id, &entries).await
+    }
+
+    /// A name with no account here was shown as nobody, and must not be stored as that.
+    async fn keep_unknown_names(
+        &self,
+        client: &Client,
+        id: NodeId,
+        entries: &mut [AclEntry],
+    ) -> Result<()> {
+        for entry in entries {
+            if self.shown_id(entry).await != NOBODY {
+                continue;
+            }
+            let mut meant = Vec::new();
+            for stored in self.acl(client, id).await? {
+                if (stored.default, stored.kind) == (entry.default, entry.kind)
+                    && self.shown_id(&stored).await == NOBODY
+                {
+                    meant.push(stored.name);
+                }
+            }
+            match &meant[..] {
+                [] => {}
+                [name] => entry.name.clone_from(name),
+                _ => return Err(AMBIGUOUS),
+            }
+        }
+        Ok(())
+    }
+
+    async fn shown_id(&self, entry: &AclEntry) -> u32 {
+        match (entry.name.as_deref().map(Arc::from), entry.kind) {
+            (Some(name), AclKind::User) => self.owners.uid(&name).await,
+            (Some(name), _) => self.owners.gid(&name).await,
+            (None, _) => NO_ID,
+        }
     }
 
     pub(super) async fn remove_acl(

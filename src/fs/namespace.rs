@@ -11,6 +11,7 @@ impl Filesystem {
     /// The spot for a name that is about to change.
     pub(super) fn writable_spot(&self, parent: NodeId, name: &OsStr) -> Result<Spot> {
         self.ensure_writable(parent)?;
+        self.usage.outdate();
         Ok(Spot::new(parent, names::to_stored(name)?))
     }
 
@@ -76,7 +77,11 @@ impl Filesystem {
             contents = self.hold_contents(node).await;
             self.tree.lock().note_departure(node);
         }
-        if self.options.use_trash && self.move_to_trash(&client, &spot).await? {
+        if self.options.use_trash
+            && self
+                .move_to_trash(&client, &spot, contents.as_mut())
+                .await?
+        {
             return Ok(());
         }
         let mut life = Life::Gone;

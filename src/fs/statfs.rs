@@ -16,6 +16,9 @@ const UNLIMITED_NAMES: u64 = u32::MAX as u64;
 /// is kept for this many times as long as it took, and not waited for beyond the deadline.
 const KEPT_PER_COST: u32 = 200;
 const QUOTA_DEADLINE: Duration = Duration::from_secs(3);
+/// Each `find` asks, and should cost no call while all else that it needs is cached.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+const REMEMBERED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 #[derive(Clone, Copy)]
 pub struct Usage {
@@ -26,19 +29,48 @@ pub struct Usage {
     pub free_names: u64,
 }
 
-/// Directories that had no quota, each with when and for how long that is believed.
-pub struct UsageCache(Mutex<LruCache<String, (Moment, Duration)>>);
+pub struct UsageCache {
+    /// Directories that had no quota, each with when and for how long that is believed.
+    without_quota: Mutex<LruCache<String, (Moment, Duration)>>,
+    /// By uid and node, with when each was asked for.
+    answers: Mutex<LruCache<(u32, NodeId), (Moment, Usage)>>,
+}
 
 impl Default for UsageCache {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::new(
-            const { NonZeroUsize::new(256).unwrap() },
-        )))
+        Self {
+            without_quota: Mutex::new(LruCache::new(REMEMBERED)),
+            answers: Mutex::new(LruCache::new(REMEMBERED)),
+        }
+    }
+}
+
+impl UsageCache {
+    /// This mount has made or removed something.
+    pub fn outdate(&self) {
+        self.answers.lock().clear();
     }
 }
 
 impl Filesystem {
     pub async fn statfs(&self, caller: &Caller, id: NodeId) -> Result<Usage> {
+        let known = self.usage.answers.lock().get(&(caller.uid, id)).copied();
+        let is_recent = |&(asked, _): &(Moment, Usage)| {
+            asked.is_within(ANSWER_TIME) && self.freshness.covers(asked)
+        };
+        if let Some((_, usage)) = known.filter(is_recent) {
+            return Ok(usage);
+        }
+        let asked = Moment::now();
+        let usage = self.measure(caller, id).await?;
+        self.usage
+            .answers
+            .lock()
+            .put((caller.uid, id), (asked, usage));
+        Ok(usage)
+    }
+
+    async fn measure(&self, caller: &Caller, id: NodeId) -> Result<Usage> {
         let client = self.client(caller).await?;
         let candidates = self.quota_candidates(&client, id)?;
         let quotas = join_all(candidates.iter().map(|path| self.quota(&client, path)));
@@ -88,7 +120,7 @@ impl Filesystem {
     async fn quota(&self, client: &Client, path: &str) -> Option<crate::hdfs::Quota> {
         if self
             .usage
-            .0
+            .without_quota
             .lock()
             .get(path)
             .is_some_and(|&(at, kept)| at.is_within(kept))
@@ -106,7 +138,7 @@ impl Filesystem {
         {
             let kept = started.elapsed() * KEPT_PER_COST;
             self.usage
-                .0
+                .without_quota
                 .lock()
                 .put(path.to_owned(), (Moment::now(), kept));
         }

@@ -1,15 +1,24 @@
 //! Moves deleted files to where `hdfs dfs -rm` would.
 
 use super::clock::now_ms;
-use super::tree::Node;
+use super::file::Contents;
+use super::tree::{Life, Node};
 use super::{EditKind, Error, Filesystem, Result, Spot, names};
 use crate::hdfs::{Client, ErrorKind, FileKind};
 
-const ATTEMPTS: usize = 5;
+/// Attempts at a name with the time in it.
+const STAMPS: usize = 4;
+/// Attempts at a numbered name, each of which costs a call, before the time is used.
+const NUMBERS: usize = 100;
 
 impl Filesystem {
     /// Returns false for a file that is in the trash already, and is to be deleted for good.
-    pub(super) async fn move_to_trash(&self, client: &Client, spot: &Spot) -> Result<bool> {
+    pub(super) async fn move_to_trash(
+        &self,
+        client: &Client,
+        spot: &Spot,
+        mut contents: Option<&mut Contents>,
+    ) -> Result<bool> {
         let path = self.path_of(spot).ok_or(Error::Stale)?;
         let trash = client.trash_root(&path).await?;
         if names::below(&trash, &path).is_some() {
@@ -17,21 +26,37 @@ impl Filesystem {
         }
         let (parent, name) = path.rsplit_once('/').unwrap_or_default();
         let folder = make_folder(client, &names::join(&trash, "Current"), parent).await?;
+        if let Some(contents) = contents.as_deref_mut()
+            && let Err(error) = self.publish(contents).await
+        {
+            tracing::warn!("{path:?} goes to the trash without its latest changes: {error}");
+        }
         let source = self.address_of(spot)?;
         let call = self.own_call(spot, &[EditKind::Rename]);
+        let numbers = if self.options.numbered_trash {
+            NUMBERS
+        } else {
+            0
+        };
         let mut target = names::join(&folder, name);
         for attempt in 1.. {
-            match client.rename(&source, &target, false).await {
+            let next = match client.rename(&source, &target, false).await {
                 Ok(()) => break,
-                Err(error) if is_clash(error.kind()) && attempt < ATTEMPTS => {
-                    target = names::join(&folder, &stamped(name, attempt));
+                Err(error) if !is_clash(error.kind()) || attempt > numbers + STAMPS => {
+                    return Err(error.into());
                 }
-                Err(error) => return Err(error.into()),
-            }
+                Err(_) if attempt <= numbers => format!("{}.{attempt}", shortened(name)),
+                Err(_) => stamped(name, attempt),
+            };
+            target = names::join(&folder, &next);
         }
         let mut tree = self.tree.lock();
-        if let Some(node) = tree.at(spot) {
-            tree.detach(node);
+        match tree.at(spot) {
+            Some(node) if contents.is_some_and(|it| it.is_in_use()) => {
+                tree.bury(node, Life::Hidden)
+            }
+            Some(node) => tree.detach(node),
+            None => {}
         }
         tree.edit(spot.directory, Node::expire);
         drop(tree);
@@ -47,10 +72,15 @@ fn is_clash(kind: ErrorKind) -> bool {
     )
 }
 
-/// The name with the time after it, as Hadoop settles a clash, cut to fit.
+/// The name with the time after it, as Hadoop settles a clash.
 fn stamped(name: &str, attempt: usize) -> String {
+    format!("{}{}", shortened(name), now_ms() + attempt as i64)
+}
+
+/// Leaves room for a suffix.
+fn shortened(name: &str) -> &str {
     let end = (0..=name.len().min(240)).rfind(|&end| name.is_char_boundary(end));
-    format!("{}{}", &name[..end.unwrap_or(0)], now_ms() + attempt as i64)
+    &name[..end.unwrap_or(0)]
 }
 
 /// Makes `parent` again below `current`, going round files that were trashed earlier.

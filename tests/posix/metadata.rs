@@ -100,11 +100,17 @@ fn editing_an_acl_does_not_lose_or_rename_users_unknown_here() {
     let mount = Mount::new();
     let (java, remote) = (mount.java(), mount.hdfs("f"));
     java.write(&remote, "");
-    java.modify_acl(&remote, "user:ghost:r--,user:phantom:rw-");
-    mount.sh("getfacl f; setfacl -m u:bob:r f || true");
-    let mut named = java.acl(&remote);
-    named.retain(|entry| entry.starts_with("user:") && entry != "user:bob:r--");
-    assert_eq!(named, ["user:ghost:r--", "user:phantom:rw-"]);
+    let named = || {
+        java.acl(&remote)
+            .into_iter()
+            .filter(|entry| entry.starts_with("user:"))
+    };
+    java.modify_acl(&remote, "user:ghost:r--");
+    mount.sh("setfacl -m u:bob:r f");
+    assert!(named().eq(["user:bob:r--", "user:ghost:r--"]));
+    java.modify_acl(&remote, "user:phantom:rw-");
+    mount.sh("! setfacl --set u::rw,g::r,o::r,u:nobody:r f");
+    assert!(named().eq(["user:bob:r--", "user:ghost:r--", "user:phantom:rw-"]));
 }
 
 #[test]
@@ -157,6 +163,8 @@ fn df_shows_quotas() {
     };
     assert_eq!(df("d"), "500M 2M 498M 50 2");
     assert_eq!(df("plain"), "700M 2M 698M 70 4");
+    mount.sh("rm d/f");
+    assert_eq!(df("d"), "500M 0M 500M 50 1");
 }
 
 #[test]

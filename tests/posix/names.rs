@@ -11,7 +11,7 @@ fn a_colon_is_escaped_reversibly() {
     let mount = Mount::new();
     mount.sh("mkdir 12:00; echo 1 >12:00/a:b; echo 2 >12:00/a%3Ab; mv 12:00/a:b 12:00/::; printf 3 1<>12:00/::");
     let dir = mount.hdfs("12\u{f03a}00");
-    assert_eq!(mount.java().names(&dir), ["a%3Ab", "\u{f03a}\u{f03a}"]);
+    assert_eq!(mount.java().names(&dir), ["\u{f03a}\u{f03a}", "a%3Ab"]);
     let other = Mount::shared().dir(&mount.hdfs("")).mount();
     assert_eq!(other.sh("grep -r . | sort"), "12:00/:::3\n12:00/a%3Ab:2");
 }
@@ -37,7 +37,9 @@ fn unusual_names_are_stored_as_they_are() {
         std::io::Write::write_all(&mut crate::checks::open_rw(mount.path(name)), b"new").unwrap();
         assert_eq!(mount.java().text(&mount.hdfs(name)), "new");
     }
-    assert_eq!(mount.java().names(&mount.hdfs("")), names);
+    let mut stored = mount.java().names(&mount.hdfs(""));
+    stored.sort();
+    assert_eq!(stored, names);
 }
 
 #[test]

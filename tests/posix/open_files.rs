@@ -271,3 +271,12 @@ for lock in fcntl.flock, fcntl.lockf:
     );
     assert_eq!(printed, "False True\nFalse True");
 }
+
+#[test]
+fn a_reader_finds_new_blocks_after_a_rename() {
+    let mount = Mount::new();
+    mount.java().write(&mount.hdfs("f"), "old");
+    let reader = File::open(mount.path("f")).unwrap();
+    mount.sh("mv f g; printf other >f; printf er >>g");
+    assert_eq!(contents(&reader), b"older");
+}

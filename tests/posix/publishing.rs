@@ -303,6 +303,7 @@ fn without_the_right_to_write_the_directory_only_overwriting_fails() {
     let (java, remote) = (mount.java(), mount.hdfs("d/f"));
     java.write(&remote, "old");
     java.chown(&remote, "alice", "alice");
+    java.chmod(&mount.hdfs("d"), 0o755);
     mount.sh("printf new >d/f; printf er >>d/f");
     assert_eq!(
         failure(&mount, "printf X | dd of=d/f conv=notrunc status=none"),
@@ -323,4 +324,32 @@ fn the_right_to_write_the_directory_does_not_replace_the_right_to_write_the_file
         assert_eq!(failure(&mount, script), "Permission denied", "{script}");
     }
     assert_eq!(mount.java().text(&mount.hdfs("f")), "old");
+}
+
+#[test]
+fn a_group_that_the_writer_may_not_give_is_lost_and_nobody_gains_by_that() {
+    let mount = Mount::shared().hdfs_user("alice").mount();
+    let (java, remote) = (mount.java(), mount.hdfs("f"));
+    java.write(&remote, "old");
+    java.chown(&remote, "alice", "strangers");
+    java.chmod(&remote, 0o664);
+    mount.sh("printf O | dd of=f conv=notrunc status=none");
+    let (status, directory) = (java.stat(&remote), java.stat(&mount.hdfs("")));
+    assert_eq!(
+        (java.text(&remote), status.group, status.mode),
+        ("Old".into(), directory.group, 0o644)
+    );
+}
+
+#[test]
+fn the_sticky_bit_keeps_others_from_overwriting() {
+    let mount = Mount::shared().hdfs_user("alice").mount();
+    let (java, remote) = (mount.java(), mount.hdfs("f"));
+    java.user("bob").write(&remote, "old");
+    java.chmod(&remote, 0o666);
+    java.chmod(&mount.hdfs(""), 0o1777);
+    let message = failure(&mount, "printf O | dd of=f conv=notrunc status=none");
+    assert_eq!(message, "Operation not permitted");
+    eventually("our copy is kept", || kept_copies(&mount) == [b"Old"]);
+    assert_eq!(java.text(&remote), "old");
 }

@@ -150,3 +150,13 @@ fn protected_paths_cannot_be_deleted_renamed_or_replaced() {
     assert_eq!(mount.java().text(&scratch.join("file")), "Kept\n");
     assert!(mount.java().exists(&scratch.join("a/dir")));
 }
+
+#[test]
+fn a_scratch_file_that_was_moved_to_the_trash_while_open_stays_usable() {
+    let account = Account::new();
+    let program = "
+import tempfile
+with tempfile.TemporaryFile(dir='.', buffering=0) as f:
+    f.write(b'old'); f.seek(0); f.write(b'X'); f.seek(0); print(f.read())";
+    assert_eq!(crate::checks::python(&account.mount(), program), "b'Xld'");
+}

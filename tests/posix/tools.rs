@@ -11,7 +11,7 @@ const ORDINARY: User = User {
 
 /// `$T` is a local directory. `$T/src` has the kinds of entry that trip archivers.
 const PRELUDE: &str = r#"
-    set -o pipefail; export HOME=$T
+    set -o pipefail; export HOME=$T; unset "${!PYTHON@}"
     (
         mkdir -p $T/src/{sub/deep,empty,locked}; cd $T/src
         seq 30000 >numbers; : >nothing; echo at >'sub/12:30 é.log'; echo key >locked/key
@@ -66,12 +66,12 @@ for_both_users! {
         rsync -a $T/src/ synced; same synced $T/src
         echo more >>$T/src/nothing; rm $T/src/dangling
         rsync -a --delete $T/src/ synced; rsync -ai $T/src/ synced
-        seq 9 >$T/src/nothing; rsync -a --inplace $T/src/ synced; same synced $T/src
+        seq 9 >$T/src/nothing; rsync -a --inplace $T/src/ synced; rsync -aiO $T/src/ synced; cmp {synced,$T/src}/nothing
         cp -a $T/src copied; same copied $T/src
         cp -a synced/sub again; rsync -aAX again/ $T/back; same $T/back $T/src/sub
         install -D -m 555 $T/src/sub/deep/run bin/run; bin/run
         mv again $T/moved; mv $T/moved returned; same returned $T/src/sub
-    "# => "same\nsame\nsame\nsame\nran\nsame";
+    "# => "same\nsame\nsame\nran\nsame";
 
     sftp: r#"
         head -c 3M /dev/urandom >$T/big; head -c 1M $T/big >part

@@ -53,8 +53,6 @@ fn holes_growth_and_fallocate_read_as_zeros() {
         ),
         ("fallocate -l 8 f", "abcdef\0\0"),
         ("fallocate -l 2 f", "abcdef"),
-        ("fallocate --keep-size -l 100 f", "abcdef"),
-        ("fallocate --punch-hole -o 1 -l 2 f", "a\0\0def"),
         ("python3 -c 'import os; os.truncate(\"f\", 7)'", "abcdef\0"),
     ];
     for (script, expected) in cases {
@@ -245,4 +243,30 @@ fn a_short_run_of_fsx() {
         let printed = fsx.args([seed, SETTINGS]).arg(artifacts.path()).ok();
         assert_eq!(printed, mount.java().md5(&mount.hdfs("f")) + "  -");
     }
+}
+
+#[test]
+fn reserving_space_and_punching_holes_are_refused_so_that_tools_fall_back() {
+    use rustix::fs::{FallocateFlags as Flags, fallocate};
+    let mount = Mount::new();
+    mount.sh("printf abcdef >f");
+    for flags in [Flags::KEEP_SIZE, Flags::KEEP_SIZE | Flags::PUNCH_HOLE] {
+        let result = fallocate(open_rw(mount.path("f")), flags, 1, 2);
+        assert_eq!(result, Err(rustix::io::Errno::NOTSUP));
+    }
+    assert_eq!(mount.java().text(&mount.hdfs("f")), "abcdef");
+}
+
+#[test]
+fn a_log_with_a_patched_header_does_not_gain_a_block_for_each_fsync() {
+    let mount = Mount::new();
+    mount.sh("printf header >f");
+    let file = open_rw(mount.path("f"));
+    for offset in [0].into_iter().chain(6..16) {
+        file.write_all_at(b"+", offset).unwrap();
+        file.sync_all().unwrap();
+    }
+    close(file).unwrap();
+    assert_eq!(mount.java().text(&mount.hdfs("f")), "+eader++++++++++");
+    assert!(mount.java().blocks(&mount.hdfs("f")).len() <= 2);
 }

@@ -9,6 +9,7 @@ use super::stage::Staged;
 use super::{Backing, Contents, OpenFile};
 use crate::fs::tree::Life;
 use crate::fs::{Error, Filesystem, HandleId, NodeId, Result};
+use crate::metrics::Gauge;
 
 const DRAINED_AT_ONCE: usize = 256;
 
@@ -23,7 +24,7 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let (fs, file) = (self.fs.clone(), self.file.clone());
         file.descriptors.fetch_sub(1, SeqCst);
-        file.writers.fetch_sub(usize::from(self.writes), SeqCst);
+        let was_last_writer = self.writes && file.writers.fetch_sub(1, SeqCst) == 1;
         let linked = fs
             .tree
             .lock()
@@ -39,6 +40,10 @@ impl Drop for Claim {
                 fs.settle(&mut contents, last).await;
             }
             drop(contents);
+            if was_last_writer {
+                Gauge::OpenWriters.add(-1);
+                fs.usage.outdate();
+            }
             fs.leave(&file);
         });
     }
@@ -61,7 +66,9 @@ impl Filesystem {
     pub(super) fn claim_file(self: &Arc<Self>, file: &Arc<OpenFile>, writes: bool) -> Claim {
         file.users.fetch_add(1, SeqCst);
         file.descriptors.fetch_add(1, SeqCst);
-        file.writers.fetch_add(usize::from(writes), SeqCst);
+        if writes && file.writers.fetch_add(1, SeqCst) == 0 {
+            Gauge::OpenWriters.add(1);
+        }
         Claim {
             fs: self.clone(),
             file: file.clone(),

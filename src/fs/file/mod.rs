@@ -1,6 +1,7 @@
 //! Open files. However many descriptors a file has, it has one state, and so one writer.
 
 mod close;
+mod inherit;
 mod open;
 mod publish;
 mod read;

@@ -68,6 +68,10 @@ impl Filesystem {
         if life != Life::LocalOnly {
             reader = self.admit_opener(&author, id, access).await?;
         }
+        if let (Some(reader), Ok(address)) = (&reader, self.address(id)) {
+            // It was opened by name, and must find its blocks again after a rename.
+            reader.set_path(address);
+        }
         let version = claim.file.version.load(SeqCst);
         let view = match (origin, &reader) {
             (Origin::View(codec), Some(reader)) => {

@@ -5,10 +5,8 @@ use super::{Author, Backing, Contents};
 use crate::fs::names::{self, Hidden};
 use crate::fs::staging::LocalCopy;
 use crate::fs::tree::Life;
-use crate::fs::{EditKind, Error, Filesystem, NodeId, Result, Spot, acl};
-use crate::hdfs::{
-    Client, CreateOptions, Durability, ErrorKind, FileStatus, FileWriter, XattrMode,
-};
+use crate::fs::{EditKind, Error, Filesystem, NodeId, Result, Spot};
+use crate::hdfs::{Client, CreateOptions, Durability, ErrorKind, FileStatus, FileWriter};
 
 /// One attempt to publish a file.
 struct Publication<'a> {
@@ -22,7 +20,7 @@ struct Publication<'a> {
 
 impl Filesystem {
     /// On failure the changes stay staged, for the next attempt.
-    pub(super) async fn publish(&self, contents: &mut Contents) -> Result<()> {
+    pub(in crate::fs) async fn publish(&self, contents: &mut Contents) -> Result<()> {
         let id = contents.file.node;
         let (life, spot) = self
             .tree
@@ -52,11 +50,14 @@ impl Filesystem {
         };
         let outcome = outcome.await;
         contents.file.outdate_readers();
+        let mut still_needed = true;
         if let Ok(base) = &outcome {
+            // A file that was overwritten probably will be again. One that only grew goes back to
+            // streaming, as each further tail would add a block to it.
+            still_needed = base.file_id != staged.base.file_id;
             (staged.base, staged.changes) = (base.clone(), None);
         }
-        // A mere tail is of no more use, and without it the next sequential write streams.
-        if staged.changes.is_some() || staged.copy.from() == 0 {
+        if still_needed {
             contents.backing = Backing::Staged(staged);
         }
         outcome.map(drop)
@@ -185,10 +186,13 @@ impl Publication<'_> {
             let fresh = self.match_storage_policy(&temporary.address).await?;
             upload(copy, 0, &mut writer).await?;
             writer.close().await?;
+            let atime_ms = Some(self.current.atime_ms).filter(|&ms| ms > 0);
             client
-                .set_times(&temporary.address, Some(mtime_ms), None)
+                .set_times(&temporary.address, Some(mtime_ms), atime_ms)
                 .await?;
-            let owner = self.copy_metadata(&temporary.address, &fresh).await?;
+            let inherited = fs
+                .inherit(client, self.id, &self.current, &temporary.address, &fresh)
+                .await?;
             let latest = fs
                 .ensure_unchanged(client, &self.spot, &self.current)
                 .await?;
@@ -208,8 +212,7 @@ impl Publication<'_> {
                 file_id: fresh.file_id,
                 length: copy.length(),
                 mtime_ms,
-                owner,
-                ..self.current.clone()
+                ..inherited
             };
             let mut tree = fs.tree.lock();
             tree.complete_replacement(self.id, fresh.file_id);
@@ -247,57 +250,6 @@ impl Publication<'_> {
             client.set_storage_policy(address, &name).await?;
         }
         Ok(fresh)
-    }
-
-    /// Returns the owner that the new file has.
-    async fn copy_metadata(
-        &self,
-        address: &str,
-        fresh: &FileStatus,
-    ) -> Result<std::sync::Arc<str>> {
-        let (fs, client, old) = (self.fs, &self.author.client, &self.current);
-        let source = fs.address(self.id)?;
-        let read_xattrs = || async { Ok(client.all_xattrs(&source).await?) };
-        let xattrs = match fs.as_owner(client, self.id, read_xattrs).await {
-            Err(error) if error.is(ErrorKind::Unsupported) => Vec::new(),
-            outcome => outcome?,
-        };
-        for (name, value) in xattrs {
-            client
-                .set_xattr(address, &name, &value, XattrMode::Any)
-                .await?;
-        }
-        if fresh.group != old.group {
-            // If this is refused so is the whole, since another group would gain the mode's rights.
-            client.set_owner(address, None, Some(&old.group)).await?;
-        }
-        if old.has_acl {
-            client
-                .set_acl(
-                    address,
-                    &acl::complete(client.get_acl(&source).await?, old.mode),
-                )
-                .await?;
-        } else if fresh.has_acl {
-            client.remove_acl(address).await?;
-        }
-        client.set_mode(address, old.mode).await?;
-        if fresh.owner == old.owner {
-            return Ok(old.owner.clone());
-        }
-        match client.set_owner(address, Some(&old.owner), None).await {
-            Ok(()) => Ok(old.owner.clone()),
-            Err(error) if matches!(error.kind(), ErrorKind::NotOwner | ErrorKind::AccessDenied) => {
-                let path = fs.describe(self.id);
-                tracing::warn!(
-                    "{path:?} passes from {:?} to {:?}, who rewrote it: only the HDFS superuser can keep its owner",
-                    old.owner,
-                    fresh.owner
-                );
-                Ok(fresh.owner.clone())
-            }
-            Err(error) => Err(error.into()),
-        }
     }
 }
 

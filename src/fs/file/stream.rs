@@ -4,7 +4,6 @@ use super::{Author, Backing, Contents};
 use crate::fs::staging::{Leftover, Record};
 use crate::fs::{EditKind, Error, Filesystem, Result};
 use crate::hdfs::{Durability, FileStatus, FileWriter};
-use crate::metrics::Gauge;
 
 pub struct Stream {
     pub writer: FileWriter,
@@ -13,15 +12,6 @@ pub struct Stream {
     /// The length up to which `fsync` has nothing to do.
     synced: Option<u64>,
     record: Option<Record>,
-    _counted: Counted,
-}
-
-struct Counted;
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        Gauge::OpenWriters.add(-1);
-    }
 }
 
 impl Filesystem {
@@ -37,14 +27,12 @@ impl Filesystem {
             file_id: status.file_id,
             holder: author.client.lease_holder().to_owned(),
         };
-        Gauge::OpenWriters.add(1);
         contents.author = Some(author.clone());
         contents.backing = Backing::Streaming(Box::new(Stream {
             visible: writer.position(),
             synced: None,
             writer,
             record: self.record(&author.caller, &author.client, leftover),
-            _counted: Counted,
         }));
     }
 
@@ -119,12 +107,7 @@ impl Filesystem {
         let Backing::Streaming(stream) = std::mem::take(&mut contents.backing) else {
             return Ok(());
         };
-        let Stream {
-            writer,
-            record,
-            _counted,
-            ..
-        } = *stream;
+        let Stream { writer, record, .. } = *stream;
         let outcome = self.complete(contents, writer).await;
         if let Err(error) = &outcome {
             record.into_iter().for_each(Record::leave);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Author, Backing, Contents};
-use crate::fs::tree::Node;
+use crate::fs::tree::{Life, Node};
 use crate::fs::{Caller, EditKind, Error, Filesystem, HandleId, NodeId, Result};
 use crate::hdfs::{Client, Durability, ErrorKind};
 use crate::metrics::Counter;
@@ -135,6 +135,9 @@ impl Filesystem {
             self.stop_stream(contents).await?;
         }
         if length < current && matches!(contents.backing, Backing::Stored) {
+            if length == 0 && self.empty_by_replacing(contents, author).await? {
+                return Ok(());
+            }
             match self.truncate_stored(contents, author, length).await {
                 Err(error) if error.is(ErrorKind::Unsupported) => {}
                 outcome => return outcome,
@@ -169,6 +172,43 @@ impl Filesystem {
         contents.file.touch(length);
         contents.file.pin_mtime();
         Ok(())
+    }
+
+    /// HDFS cannot cut a striped file, and an encrypted one would use its key stream again. Each is
+    /// replaced by an empty file at once, so that what is written next streams.
+    /// Returns false for a file that is to be cut in place.
+    async fn empty_by_replacing(&self, contents: &mut Contents, author: &Author) -> Result<bool> {
+        let (life, status) = self
+            .tree
+            .lock()
+            .get(contents.file.node)
+            .map(|node| (node.life, node.status.clone()))?;
+        let striped = status.ec_policy.is_some();
+        if life != Life::Linked || !(striped || status.encrypted) {
+            return Ok(false);
+        }
+        let shown = contents.file.local();
+        let replacing = async {
+            self.stage(contents, author, 0, 0)
+                .await?
+                .copy
+                .resize(0)
+                .await?;
+            contents.file.touch(0);
+            self.publish(contents).await
+        };
+        let outcome = replacing.await;
+        if matches!(contents.backing, Backing::Staged(_)) {
+            contents.backing = Backing::Stored;
+        }
+        let Err(error) = outcome else { return Ok(true) };
+        *contents.file.local.lock() = shown;
+        let forbidden = error.is(ErrorKind::AccessDenied) || error.is(ErrorKind::NotOwner);
+        if forbidden && !striped {
+            Ok(false)
+        } else {
+            Err(error)
+        }
     }
 
     /// Cuts the file in place, which keeps its owner, ACL and attributes.
