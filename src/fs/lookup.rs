@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -56,26 +57,8 @@ impl Filesystem {
         Counter::CacheMisses.add(1);
         let client = self.client(caller).await?;
         let spot = Spot::new(parent, name);
-        let expected = self.tree.lock().at(&spot).is_some();
-        // A name that we do not know is usually missing, so the two questions go out together.
-        let early_check = async {
-            if expected {
-                None
-            } else {
-                Some(self.path_leads_to(&client, parent).await)
-            }
-        };
-        let (found, parent_in_place) = tokio::join!(self.discover(&client, &spot), early_check);
-        if matches!(found, Err(Error::NotFound)) {
-            let in_place = match parent_in_place {
-                Some(in_place) => in_place,
-                None => self.path_leads_to(&client, parent).await,
-            };
-            if !in_place {
-                self.doubt(caller, parent)?;
-            }
-        }
-        let id = found?;
+        let id = self.discover_by_path(caller, &client, &spot).await?;
+
         if self.tree.lock().get(id)?.growing {
             // The NameNode's length leaves out what has been flushed lately, but it will do.
             let _ = self.fetch(&client, id).await;
@@ -83,6 +66,37 @@ impl Filesystem {
         let mut tree = self.tree.lock();
         self.grant(&mut tree, caller, parent, Right::Search);
         self.entry(&mut tree, id)
+    }
+
+    /// Like `discover`, but calls a name missing only if the directory is still in its place.
+    async fn discover_by_path(
+        &self,
+        caller: &Caller,
+        client: &Client,
+        spot: &Spot,
+    ) -> Result<NodeId> {
+        let parent = spot.directory;
+        // Misses come in runs, as when files are created. Then the two questions go out together.
+        let in_a_run = self
+            .tree
+            .lock()
+            .get(parent)?
+            .directory()
+            .is_some_and(|it| it.last_lookup_missed);
+        let early_check = OptionFuture::from(in_a_run.then(|| self.path_leads_to(client, parent)));
+        let (found, early_check) = tokio::join!(self.discover(client, spot), early_check);
+        let missed = matches!(found, Err(Error::NotFound));
+        self.tree.lock().edit(parent, |node| {
+            node.directory_mut().last_lookup_missed = missed
+        });
+        let in_place = match early_check {
+            Some(in_place) => in_place,
+            None => !missed || self.path_leads_to(client, parent).await,
+        };
+        if missed && !in_place {
+            self.doubt(caller, parent)?;
+        }
+        found
     }
 
     fn cached_entry(&self, caller: &Caller, parent: NodeId, name: &str) -> Option<Result<Entry>> {

@@ -110,6 +110,7 @@ pub struct Directory {
     pub listed: Moment,
     /// When a child was last dropped from memory.
     pub(super) thinned: Moment,
+    pub last_lookup_missed: bool,
     /// What HDFS has lately allowed each uid of a shared mount.
     pub grants: HashMap<u32, Grant>,
 }
