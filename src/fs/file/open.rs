@@ -255,7 +255,12 @@ async fn inspect(
     };
     let state = async {
         if !access.read {
-            return Ok((client.stat(path).await?, None));
+            let status = client.stat(path).await?;
+            if status.encrypted {
+                // Else this user could write through a stream that has another user's key.
+                client.check_key(path).await?;
+            }
+            return Ok((status, None));
         }
         let reader = client.open(path).await?;
         Ok((reader.status(), Some(Arc::new(reader))))

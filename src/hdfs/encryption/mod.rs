@@ -16,6 +16,17 @@ use super::{Client, Error, ErrorKind, Result};
 pub const PROTOCOL_VERSION: i32 = 2;
 const AES_CTR: i32 = 2;
 
+impl Client {
+    /// Fails if the file is encrypted and the KMS does not give this user its key.
+    pub async fn check_key(&self, path: &str) -> Result<()> {
+        let (client, routed) = self.route(path)?;
+        match client.wire_status(&routed).await?.file_encryption_info {
+            Some(info) => cipher_for(&client, &info).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
 /// The cipher of a file, if the KMS gives this user its key.
 pub async fn cipher_for(client: &Client, info: &FileEncryptionInfo) -> Result<Cipher> {
     if (info.suite, info.crypto_protocol_version) != (AES_CTR, PROTOCOL_VERSION) {
