@@ -150,7 +150,7 @@ impl Dispatcher {
         let (interrupt, interrupted) = oneshot::channel();
         self.waiting.lock().insert(call.number, interrupt);
         let this = self.clone();
-        self.runtime.spawn(async move {
+        super::park::spawn_when_woken(&self.runtime, async move {
             let outcome = tokio::select! {
                 biased;
                 outcome = &mut work => Some(outcome),

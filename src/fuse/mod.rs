@@ -4,6 +4,7 @@ mod convert;
 mod dispatch;
 mod errno;
 mod operations;
+mod park;
 mod session;
 
 pub use session::{MountOptions, Session};
