@@ -187,9 +187,15 @@ impl Filesystem {
         if *status.owner != *client.user() || status.mode & READ_WRITE == READ_WRITE {
             return Err(refusal);
         }
-        self.chmod(client, id, status.mode | READ_WRITE).await?;
+        let open = self.tree.lock().get(id)?.open.clone();
+        let _loan = open.as_ref().map(|open| open.lend(status.mode));
+        let set_mode = |mode| {
+            let call = move |address: String| async move { client.set_mode(&address, mode).await };
+            self.change_metadata(id, call, |node| node.status.mode = status.mode)
+        };
+        set_mode(status.mode | READ_WRITE).await?;
         let outcome = attempt().await;
-        self.chmod(client, id, status.mode).await?;
+        set_mode(status.mode).await?;
         outcome
     }
 }

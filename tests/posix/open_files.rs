@@ -280,3 +280,22 @@ fn a_reader_finds_new_blocks_after_a_rename() {
     mount.sh("mv f g; printf other >f; printf er >>g");
     assert_eq!(contents(&reader), b"older");
 }
+
+#[test]
+fn a_permission_that_is_lent_to_finish_a_read_only_file_never_shows() {
+    let mount = Mount::shared().hdfs_user("alice").relayed().mount();
+    mount
+        .relay()
+        .set_round_trip(std::time::Duration::from_millis(20));
+    let program = "
+import os, time
+fd = os.open('f', os.O_WRONLY | os.O_CREAT, 0o444)
+os.write(fd, b'data'); os.fstat(fd)
+reader = os.open('f', os.O_RDONLY)
+os.close(fd)
+end, modes = time.time() + 1.5, set()
+while time.time() < end:
+    modes.add('%o' % os.fstat(reader).st_mode); time.sleep(0.005)
+print(*modes)";
+    assert_eq!(python(&mount, program), "100444");
+}

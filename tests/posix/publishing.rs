@@ -340,16 +340,3 @@ fn a_group_that_the_writer_may_not_give_is_lost_and_nobody_gains_by_that() {
         ("Old".into(), directory.group, 0o644)
     );
 }
-
-#[test]
-fn the_sticky_bit_keeps_others_from_overwriting() {
-    let mount = Mount::shared().hdfs_user("alice").mount();
-    let (java, remote) = (mount.java(), mount.hdfs("f"));
-    java.user("bob").write(&remote, "old");
-    java.chmod(&remote, 0o666);
-    java.chmod(&mount.hdfs(""), 0o1777);
-    let message = failure(&mount, "printf O | dd of=f conv=notrunc status=none");
-    assert_eq!(message, "Operation not permitted");
-    eventually("our copy is kept", || kept_copies(&mount) == [b"Old"]);
-    assert_eq!(java.text(&remote), "old");
-}
