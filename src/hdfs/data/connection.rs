@@ -6,12 +6,14 @@ use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use prost::Message;
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::hdfs::proto::{DatanodeId, Token};
 use crate::hdfs::{Client, Error, ErrorKind, Result, Transport};
@@ -170,6 +172,18 @@ impl Connection {
         }
         Poll::Ready(Ok(()))
     }
+}
+
+/// Whether the DataNode at `address` is running. The kernel accepts connections for a frozen
+/// process too, but only a live one hangs up in return.
+pub async fn answers(address: &str, patience: Duration) -> bool {
+    let probe = async {
+        let mut socket = TcpStream::connect(address).await?;
+        socket.shutdown().await?;
+        let _ = socket.read(&mut [0]).await;
+        io::Result::Ok(())
+    };
+    matches!(timeout(patience, probe).await, Ok(Ok(())))
 }
 
 /// Receives at least one byte into `first`, and then perhaps more into `second`.

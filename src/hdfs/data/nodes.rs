@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::connection::answers;
 use super::read::Spares;
 use super::settings::Settings;
 use crate::hdfs::proto::DatanodeInfo;
@@ -19,8 +20,11 @@ use crate::metrics::Counter;
 /// A DataNode has 4,096 transfer threads for all its clients. A read takes one, and a pipeline two.
 const MOST_READS: usize = 256;
 const MOST_PIPELINES: usize = 128;
-/// Long enough to ride out a restart, and short enough that new blocks soon get all their replicas again.
+/// How long a DataNode is read last after it let us down.
 const SUSPICION: Duration = Duration::from_secs(60);
+/// A failed DataNode is probed this often, until the NameNode has declared it dead by itself.
+const PROBE_PAUSE: Duration = Duration::from_secs(3);
+const PROBED_FOR: Duration = Duration::from_secs(11 * 60);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
@@ -96,15 +100,41 @@ impl DataNodes {
             tracing::info!("avoiding a DataNode for now: {error}");
         }
         if before <= standing {
-            let suspect = Suspect {
-                node: node.clone(),
-                standing,
-                since: Instant::now(),
-            };
-            let mut suspects = self.suspects.lock();
-            suspects.retain(|_, suspect| suspect.since.elapsed() < SUSPICION);
-            suspects.insert(node.id.datanode_uuid.clone(), suspect);
+            self.record(node, standing);
         }
+    }
+
+    /// Keeps `node` out of new pipelines until it answers again. A fixed time would be too short for
+    /// a frozen DataNode, and in a rolling restart so long that new blocks lack replicas.
+    pub fn rule_out(self: &Arc<Self>, client: &Client, node: &DatanodeInfo, error: &Error) {
+        let is_news = self.standing(node) != Standing::Failed;
+        self.suspect(node, Standing::Failed, error);
+        if is_news {
+            let address = client.datanode_address(&node.id);
+            tokio::spawn(self.clone().await_return(node.clone(), address));
+        }
+    }
+
+    async fn await_return(self: Arc<Self>, node: DatanodeInfo, address: String) {
+        let started = Instant::now();
+        while started.elapsed() < PROBED_FOR {
+            sleep(PROBE_PAUSE).await;
+            if answers(&address, PROBE_PAUSE).await {
+                return self.record(&node, Standing::Slow);
+            }
+            self.record(&node, Standing::Failed);
+        }
+    }
+
+    fn record(&self, node: &DatanodeInfo, standing: Standing) {
+        let suspect = Suspect {
+            node: node.clone(),
+            standing,
+            since: Instant::now(),
+        };
+        let mut suspects = self.suspects.lock();
+        suspects.retain(|_, suspect| suspect.since.elapsed() < SUSPICION);
+        suspects.insert(node.id.datanode_uuid.clone(), suspect);
     }
 
     pub fn standing(&self, node: &DatanodeInfo) -> Standing {

@@ -276,7 +276,7 @@ impl Source {
 
     pub fn hold_against(&self, node: &DatanodeInfo, error: &Error) {
         match error.kind() {
-            ErrorKind::Unreachable => self.nodes.suspect(node, Standing::Failed, error),
+            ErrorKind::Unreachable => self.nodes.rule_out(&self.client, node, error),
             ErrorKind::Corrupt | ErrorKind::Protocol => {
                 tracing::warn!("reading {:?}: {error}", self.path());
                 self.nodes.suspect(node, Standing::Slow, error);

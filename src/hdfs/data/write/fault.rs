@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use crate::hdfs::data::connection::silent;
+use crate::hdfs::data::connection::{answers, silent};
 use crate::hdfs::data::nodes::DataNodes;
 use crate::hdfs::proto::LocatedBlock;
 use crate::hdfs::{Client, Error};
@@ -67,23 +65,15 @@ impl Watch {
         // If all are alive, one may be syncing a busy disk, so wait longer.
         while node.is_none() && since.elapsed() + self.patience * 3 / 2 <= self.timeout {
             sleep(self.patience / 2).await;
-            let probes = self.addresses.iter().map(|address| self.answers(address));
+            let probes = self
+                .addresses
+                .iter()
+                .map(|address| answers(address, self.patience));
             let answers = join_all(probes).await;
             node = answers.iter().position(|answers| !answers);
         }
         let error = silent();
         Fault { node, error, since }
-    }
-
-    /// The kernel accepts connections for a frozen process. Only a live one hangs up in return.
-    async fn answers(&self, address: &str) -> bool {
-        let probe = async {
-            let mut socket = TcpStream::connect(address).await?;
-            socket.shutdown().await?;
-            let _ = socket.read(&mut [0]).await;
-            std::io::Result::Ok(())
-        };
-        matches!(timeout(self.patience, probe).await, Ok(Ok(())))
     }
 }
 

@@ -9,7 +9,7 @@ use super::fault::{Fault, Watch};
 use super::file::OpenFile;
 use super::pipeline::{Pipeline, Setup, Stage};
 use crate::hdfs::data::connection::{Connection, silent};
-use crate::hdfs::data::nodes::{Standing, blame};
+use crate::hdfs::data::nodes::blame;
 use crate::hdfs::data::proto::{Operation, OperationHeader, OperationResponse, TransferBlock};
 use crate::hdfs::proto::{DatanodeInfo, LocatedBlock};
 use crate::hdfs::{Backoff, Error, ErrorKind};
@@ -61,7 +61,7 @@ impl Replicas {
             _ => self.acknowledged() == 0,
         };
         match is_unfit && fault.node.is_some() {
-            true => file.nodes.suspect(node, Standing::Failed, &error),
+            true => file.nodes.rule_out(&file.client, node, &error),
             false => Counter::Retries.add(1),
         }
         error
