@@ -253,6 +253,11 @@ fn broken(cause: impl Display) -> Error {
     Error::new(ErrorKind::Unreachable, cause.to_string())
 }
 
+/// Whether a connection failed over its set-up, such as the level of protection. Waiting does not help.
+pub fn is_misconfigured(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Config)
+}
+
 pub fn silent() -> Error {
     broken("it does not answer")
 }

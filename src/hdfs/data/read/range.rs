@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::block::BlockReader;
 use super::hedge::first_success;
 use super::source::{Layout, Source, end_of};
-use crate::hdfs::data::connection::silent;
+use crate::hdfs::data::connection::{is_misconfigured, silent};
 use crate::hdfs::data::nodes::{Slot, Standing, blame};
 use crate::hdfs::proto::{DatanodeInfo, LocatedBlock};
 use crate::hdfs::{Backoff, Error, ErrorKind, Result, striped};
@@ -75,7 +75,7 @@ impl<'a> RangeReader<'a> {
             } else {
                 let error = self.unreadable(block);
                 // The first try with fresh locations needs no pause: tokens expire and replicas move.
-                let hopeless = error.kind() == ErrorKind::Corrupt;
+                let hopeless = error.kind() != ErrorKind::Unreachable;
                 if relocated && (hopeless || !backoff.wait(deadline).await) {
                     return Err(error);
                 }
@@ -204,6 +204,14 @@ impl<'a> RangeReader<'a> {
 
     /// The error for a block whose replicas have all failed.
     fn unreadable(&self, block: &LocatedBlock) -> Error {
+        if let Some((_, error)) = self.failures.last()
+            && self
+                .failures
+                .iter()
+                .all(|(_, error)| is_misconfigured(error))
+        {
+            return error.clone();
+        }
         self.report_corrupt(block);
         let kind = match self.failures.last() {
             Some(_) if self.corrupt(block).len() == block.locs.len() => ErrorKind::Corrupt,

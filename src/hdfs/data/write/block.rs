@@ -10,8 +10,12 @@ use super::fault::Fault;
 use super::file::OpenFile;
 use super::pipeline::{Packet, Pipeline, Setup, Stage};
 use super::replicas::Replicas;
+use crate::hdfs::data::connection::is_misconfigured;
 use crate::hdfs::proto::{ExtendedBlock, LocatedBlock};
 use crate::hdfs::{Backoff, Error};
+
+/// If more DataNodes than this disagree with our configuration, the fault is ours.
+const MISCONFIGURED_NODES: usize = 2;
 
 pub enum Trouble {
     /// No replica will take more data as it is, as after a restart of all its DataNodes.
@@ -226,9 +230,14 @@ impl BlockWriter {
     /// While nothing is acknowledged, a fresh block on healthy DataNodes is better than a repaired one.
     async fn start_over(&mut self, mut fault: Fault) -> Result<(), Error> {
         let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(2));
+        let mut misconfigured = 0;
         loop {
             let error = self.replicas.accuse(&self.file, fault);
             self.file.abandon_block(self.block()).await?;
+            misconfigured += usize::from(is_misconfigured(&error));
+            if misconfigured > MISCONFIGURED_NODES {
+                return Err(error);
+            }
             if !backoff.wait(self.file.deadline()).await {
                 return Err(super::replicas::gave_up(error));
             }

@@ -38,9 +38,12 @@ impl Client {
         path: &str,
         options: &CreateOptions,
     ) -> Result<(FileWriter, FileStatus)> {
+        // A viewfs fallback may lack a directory that the mount table shows.
+        let create_parent = self.is_in_view_directory(path);
         let (client, path) = self.route(path)?;
         let nodes = DataNodes::of(&client)?;
-        let request = create_request(&client, &nodes, &path, options)?;
+        let mut request = create_request(&client, &nodes, &path, options)?;
+        request.create_parent = create_parent;
         let lease = client.hold_lease();
         let reply = client.call::<_, StatusReply>("create", &request).await;
         let reply = reply.map_err(|error| match error.kind() {

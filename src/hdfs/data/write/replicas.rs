@@ -8,7 +8,7 @@ use super::block::Trouble;
 use super::fault::{Fault, Watch};
 use super::file::OpenFile;
 use super::pipeline::{Pipeline, Setup, Stage};
-use crate::hdfs::data::connection::{Connection, silent};
+use crate::hdfs::data::connection::{Connection, is_misconfigured, silent};
 use crate::hdfs::data::nodes::blame;
 use crate::hdfs::data::proto::{Operation, OperationHeader, OperationResponse, TransferBlock};
 use crate::hdfs::proto::{DatanodeInfo, LocatedBlock};
@@ -79,7 +79,10 @@ impl Replicas {
             return Ok(());
         }
         if self.block.locs.len() <= 1 {
-            return Err(Trouble::Stranded(error));
+            return Err(match is_misconfigured(&error) {
+                true => Trouble::Fatal(error),
+                false => Trouble::Stranded(error),
+            });
         }
         tracing::info!("repairing the pipeline of {:?}: {error}", file.path());
         self.dropped.extend(remove(&mut self.block.locs, index));
