@@ -26,14 +26,6 @@ impl Position {
         }
     }
 
-    /// The position just after `batch`.
-    pub fn after_batch(batch: &EditBatch) -> Self {
-        Self {
-            txid: batch.txid,
-            landmark: Some(Landmark::of(batch)),
-        }
-    }
-
     /// Moves past a reply, and says whether transactions are missing before it.
     pub(super) fn advance(&mut self, edits: &Edits) -> bool {
         if edits.last_txid <= self.txid {

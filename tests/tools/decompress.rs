@@ -233,3 +233,12 @@ fn memory_stays_bounded_whatever_the_ratio_or_the_claimed_block() {
     }
     assert!(mount.memory("VmHWM") < 128 * MIB);
 }
+
+#[test]
+fn a_program_that_trusts_a_stat_from_before_its_open_fails_once_and_aloud() {
+    let (mount, scratch) = (mount(), temp_dir());
+    by_hadoop(&mount, "f.gz", b"contents", 4096);
+    let script = "python3 -m tarfile -c $1/f.tar f; tar xOf $1/f.tar";
+    assert_eq!(mount.bash(script).arg(scratch.path()).run().code, Some(1));
+    assert_eq!(mount.bash(script).arg(scratch.path()).ok(), "contents");
+}

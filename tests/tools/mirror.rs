@@ -221,3 +221,20 @@ fn through_a_router_it_polls_while_watch_is_refused() {
     trees.await_equal();
     assert_eq!(inode(&trees, "e"), before);
 }
+
+#[test]
+fn a_terminal_shows_the_progress_of_the_copy() {
+    let trees = Trees::new();
+    trees.java.write_seeded(&trees.hdfs("f"), 1, 3 * MIB);
+    let mut terminal = bash(r#"script -qec "$(printf '%q ' "$@")" /dev/null"#);
+    trees
+        .cluster
+        .apply(&mut terminal)
+        .env("TERM", "xterm")
+        .env("SHELL", "/bin/bash");
+    terminal
+        .arg(binary())
+        .args(["mirror", "--once", &trees.uri]);
+    let shown = terminal.arg(trees.local("")).ok();
+    assert!(shown.contains("/3.00 MiB"), "{shown:?}");
+}
