@@ -100,7 +100,12 @@ fn a_full_staging_disk_is_enospc() {
 
 #[test]
 fn a_full_cluster_is_enospc_until_there_is_room_again() {
-    let cluster = Cluster::builder().set("dfs.blocksize", MIB).start();
+    // By default a DataNode keeps a GiB free, unknown to the NameNode.
+    let spare = "dfs.datanode.round-robin-volume-choosing-policy.additional-available-space";
+    let cluster = Cluster::builder()
+        .set("dfs.blocksize", MIB)
+        .set(spare, 0)
+        .start();
     cluster.kill("dn0");
     let storage = cluster.dir().join("data/dn0");
     let _disk = SmallDisk::over(&storage, 16 * MIB);

@@ -266,7 +266,14 @@ impl Mount {
         let point = self.point.clone();
         let (child, _) = self.daemon.insert((child, janitor));
         // A plain `stat` may be answered from the kernel's cache, even on a dead mount.
-        let ask = || statx(CWD, &point, AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
+        let ask = || {
+            statx(
+                CWD,
+                &point,
+                AtFlags::STATX_FORCE_SYNC,
+                StatxFlags::BASIC_STATS,
+            )
+        };
         let answers = || ask().err() != Some(rustix::io::Errno::NOTCONN);
         let live = within(PATIENCE, || match child.try_wait().unwrap() {
             Some(_) => Some(false),
