@@ -39,7 +39,10 @@ fn read_store(path: &str) -> Result<Vec<Vec<u8>>> {
         .map_err(|error| unusable(format!("cannot be read: {error}")))?;
     let certificates = match bytes.strip_prefix(JKS_MAGIC) {
         Some(rest) => from_jks(rest).ok_or_else(|| unusable("is damaged".into()))?,
-        None => return Err(unusable("is not in the JKS format".into())),
+        None => {
+            let problem = "is not JKS (`keytool -importkeystore -deststoretype jks` converts it)";
+            return Err(unusable(problem.into()));
+        }
     };
     match certificates.is_empty() {
         true => Err(unusable("holds no certificate".into())),
