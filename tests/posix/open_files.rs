@@ -283,7 +283,8 @@ fn a_reader_finds_new_blocks_after_a_rename() {
 
 #[test]
 fn a_permission_that_is_lent_to_finish_a_read_only_file_never_shows() {
-    let mount = Mount::shared().hdfs_user("alice").relayed().mount();
+    let recipe = Mount::shared().hdfs_user("alice").relayed();
+    let mount = recipe.option("attribute_timeout=0").mount();
     mount
         .relay()
         .set_round_trip(std::time::Duration::from_millis(20));
