@@ -151,7 +151,7 @@ impl Rclone {
         command.args::<_, &str>(match access {
             Access::Streaming => vec!["--direct-io"],
             Access::Scattered => vec!["--direct-io", "--buffer-size=0", "--vfs-read-wait=0"],
-            Access::Rewriting => vec!["--vfs-cache-mode=writes", "--vfs-write-back=0"],
+            Access::Rewriting => vec!["--vfs-cache-mode=writes", "--vfs-write-back=100ms"],
         });
         let daemon = Tethered::spawn(command);
         let rclone = Rclone { daemon, dir };

@@ -137,7 +137,17 @@ impl Bench {
         };
         for round in rounds {
             clients.retain(|&client| {
-                let measured = catch_unwind(AssertUnwindSafe(|| (row.measure)(self, client)));
+                let turn = || {
+                    // One pass leaves much of a JVM's code uncompiled.
+                    let extra = if round == 0 && client == Client::Java {
+                        2
+                    } else {
+                        0
+                    };
+                    (0..extra).for_each(|_| drop((row.measure)(self, client)));
+                    (row.measure)(self, client)
+                };
+                let measured = catch_unwind(AssertUnwindSafe(turn));
                 for figure in measured.iter().flatten() {
                     eprintln!("{} round {round} {client:?}: {figure}", row.name);
                     if round > 0 {

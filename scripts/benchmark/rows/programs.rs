@@ -168,13 +168,25 @@ fn unpack(bench: &Bench, client: Client, title: &str, script: &str) -> Vec<Figur
     let files = source_tree(&source, count);
     site.settle();
     let in_hdfs = |name: &str| format!("{OUT}/tree/{name}");
+    let bytes = files.iter().map(|(_, contents)| contents.len()).sum();
+    let stored_bytes = || -> Option<usize> {
+        let sizes = site
+            .java()
+            .try_tool("dfs", &["-du", "-s", &hdfs(&in_hdfs("part*"))])
+            .ok()?;
+        let size = |line: &str| line.split(' ').next()?.parse::<usize>().ok();
+        sizes.lines().map(size).sum()
+    };
     let cost = site.time_mounted(client, Access::Rewriting, |root| {
         run(script, &source, &root.join(OUT).join("tree"));
-        let last = files.iter().map(|(name, _)| in_hdfs(name)).max();
-        wait_until_complete(site, client, &[last.unwrap()]);
+        // rclone uploads from its cache after `close`, in any order.
+        eventually("HDFS has all the bytes", || stored_bytes() == Some(bytes));
     });
     for (name, contents) in &files {
-        assert_same(&site.java().read(&hdfs(&in_hdfs(name))), contents);
+        let stored = || site.java().try_read(&hdfs(&in_hdfs(name)));
+        eventually(&format!("{name} is right"), || {
+            stored().as_ref() == Ok(contents)
+        });
     }
     let label = format!("`{title}` of {count} files, a second");
     vec![Figure::new(label, count as f64 / cost.seconds)]
