@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use super::tree::{Life, Node, Origin};
-use super::{Caller, Error, Filesystem, Moment, NodeId, Result, Tree, symlink};
+use super::{Caller, Error, Filesystem, Moment, NodeId, ROOT, Result, Tree, symlink};
 use crate::hdfs::{Client, ErrorKind, FileKind, FileStatus};
 use crate::metrics::Counter;
 
 /// A time given to the kernel cannot be taken back cheaply, so long caching stays in the daemon.
 const LONGEST_KERNEL_TIME: Duration = Duration::from_secs(1);
+
+/// umount(8) calls `stat` and `statfs` on the root first, and must work while the cluster does
+/// not. After this long they get the last known answer.
+pub const ROOT_PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Attributes {
@@ -57,7 +61,13 @@ impl Filesystem {
             Counter::CacheHits.add(1);
         } else {
             Counter::CacheMisses.add(1);
-            match self.fetch(&self.client(caller).await?, id).await {
+            let client = self.client(caller).await?;
+            let fetching = self.fetch(&client, id);
+            let fetched = match id {
+                ROOT => tokio::time::timeout(ROOT_PATIENCE, fetching).await.unwrap_or_else(|_| self.status(id)),
+                _ => fetching.await,
+            };
+            match fetched {
                 // An open file keeps its last attributes, as a deleted local one does.
                 Err(Error::Stale) if by_handle || written_here => {}
                 other => drop(other?),

@@ -7,8 +7,9 @@ use futures_util::future::join_all;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Caller, Filesystem, Moment, NodeId, Result, names};
-use crate::hdfs::{Client, FileKind};
+use super::attributes::ROOT_PATIENCE;
+use super::{Caller, Filesystem, Moment, NodeId, ROOT, Result, names};
+use crate::hdfs::{self, Client, ErrorKind, FileKind};
 
 /// Shown where no quota limits the number of files.
 const UNLIMITED_NAMES: u64 = u32::MAX as u64;
@@ -52,6 +53,10 @@ impl UsageCache {
     }
 }
 
+fn silent() -> hdfs::Error {
+    hdfs::Error::new(ErrorKind::Unreachable, "the NameNode does not answer; `hdfs-fuse doctor` says why")
+}
+
 impl Filesystem {
     pub async fn statfs(&self, caller: &Caller, id: NodeId) -> Result<Usage> {
         let known = self.usage.answers.lock().get(&(caller.uid, id)).copied();
@@ -62,7 +67,14 @@ impl Filesystem {
             return Ok(usage);
         }
         let asked = Moment::now();
-        let usage = self.measure(caller, id).await?;
+        let measuring = self.measure(caller, id);
+        let usage = match id {
+            ROOT => match tokio::time::timeout(ROOT_PATIENCE, measuring).await {
+                Ok(usage) => usage?,
+                Err(_) => return known.map(|(_, usage)| usage).ok_or_else(|| silent().into()),
+            },
+            _ => measuring.await?,
+        };
         self.usage
             .answers
             .lock()
@@ -117,7 +129,7 @@ impl Filesystem {
     }
 
     /// A quota that cannot be read is left out, as the capacity is still true.
-    async fn quota(&self, client: &Client, path: &str) -> Option<crate::hdfs::Quota> {
+    async fn quota(&self, client: &Client, path: &str) -> Option<hdfs::Quota> {
         if self
             .usage
             .without_quota

@@ -6,19 +6,16 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fuser::{Errno, Request};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::interrupt::given_up;
 use super::{convert, errno};
 use crate::fs::{Caller, Entry, Filesystem, NodeId, Opened, Result};
 use crate::metrics::{self, Layer};
-
-/// A healthy cluster answers within this, so an interrupted call then still ends truthfully.
-const PATIENCE: Duration = Duration::from_secs(1);
-const SIGNAL_CHECK: Duration = Duration::from_millis(100);
 
 pub struct Dispatcher {
     pub fs: Arc<Filesystem>,
@@ -154,7 +151,7 @@ impl Dispatcher {
             let outcome = tokio::select! {
                 biased;
                 outcome = &mut work => Some(outcome),
-                () = given_up(&call, interrupted) => None,
+                () = given_up(call.caller.pid, call.started, call.name == "flush", interrupted) => None,
             };
             this.waiting.lock().remove(&call.number);
             if let Some(outcome) = outcome {
@@ -228,38 +225,3 @@ impl Dispatcher {
     }
 }
 
-/// Ends when the caller has a signal that means "stop". The kernel reports every signal, but
-/// programs do not expect a timer or a child's exit to make a file operation fail.
-async fn given_up(call: &Call, interrupted: oneshot::Receiver<()>) {
-    let _ = interrupted.await;
-    tokio::time::sleep(PATIENCE.saturating_sub(call.started.elapsed())).await;
-    while !is_told_to_stop(call.caller.pid) {
-        tokio::time::sleep(SIGNAL_CHECK).await;
-    }
-}
-
-fn is_told_to_stop(pid: u32) -> bool {
-    // Of a caller in another PID namespace we know only that it has some signal.
-    let Ok(status) = std::fs::read(format!("/proc/{pid}/status")) else {
-        return true;
-    };
-    let stopping = [
-        libc::SIGHUP,
-        libc::SIGINT,
-        libc::SIGQUIT,
-        libc::SIGKILL,
-        libc::SIGTERM,
-    ];
-    String::from_utf8_lossy(&status)
-        .lines()
-        .filter_map(|line| {
-            line.strip_prefix("SigPnd:")
-                .or_else(|| line.strip_prefix("ShdPnd:"))
-        })
-        .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
-        .any(|pending| {
-            stopping
-                .iter()
-                .any(|signal| pending >> (signal - 1) & 1 != 0)
-        })
-}

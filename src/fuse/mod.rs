@@ -3,6 +3,7 @@
 mod convert;
 mod dispatch;
 mod errno;
+mod interrupt;
 mod operations;
 mod park;
 mod session;

@@ -170,6 +170,9 @@ impl Node {
         if asked <= self.fetched || asked == Moment::NEVER {
             return;
         }
+        if let Some(mode) = self.open.as_ref().and_then(|open| open.true_mode(asked)) {
+            found.status.mode = mode;
+        }
         let same_time = found.status.mtime_ms == self.status.mtime_ms;
         if self.growing && same_time {
             // The NameNode's length lags behind what the DataNodes have told a reader.
