@@ -64,7 +64,9 @@ impl Filesystem {
             let client = self.client(caller).await?;
             let fetching = self.fetch(&client, id);
             let fetched = match id {
-                ROOT => tokio::time::timeout(ROOT_PATIENCE, fetching).await.unwrap_or_else(|_| self.status(id)),
+                ROOT => tokio::time::timeout(ROOT_PATIENCE, fetching)
+                    .await
+                    .unwrap_or_else(|_| self.status(id)),
                 _ => fetching.await,
             };
             match fetched {

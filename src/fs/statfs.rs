@@ -54,7 +54,10 @@ impl UsageCache {
 }
 
 fn silent() -> hdfs::Error {
-    hdfs::Error::new(ErrorKind::Unreachable, "the NameNode does not answer; `hdfs-fuse doctor` says why")
+    hdfs::Error::new(
+        ErrorKind::Unreachable,
+        "the NameNode does not answer; `hdfs-fuse doctor` says why",
+    )
 }
 
 impl Filesystem {
