@@ -93,7 +93,7 @@ fn ctrl_c_interrupts_a_read_and_a_write_that_wait_for_a_datanode() {
     let mount = Mount::on(&cluster).mount();
     mount.java().write(&mount.hdfs("f"), "x");
     cluster.freeze("dn0");
-    for program in ["cat f", "dd if=/dev/zero of=g bs=1k count=1 conv=fsync"] {
+    for program in ["cat f", "cp /dev/zero g"] {
         let outcome = mount
             .bash(&format!("timeout --signal=INT 1 {program}"))
             .run_within(PROMPT);
