@@ -254,7 +254,15 @@ impl Filesystem {
             // HDFS would say yes to its superuser, where execve(2) says no even to root.
             return Err(crate::hdfs::Error::new(ErrorKind::AccessDenied, "not executable").into());
         }
-        if rwx == 0 || self.tree.lock().get(id)?.is_snapshot_list() {
+        let needs_no_call = {
+            let tree = self.tree.lock();
+            let node = tree.get(id)?;
+            // HDFS refuses nothing to a user who may read its edit log.
+            let is_superuser =
+                self.acts_as_mount(caller) && self.log_covers(&tree, node, node.fetched);
+            rwx == 0 || node.is_snapshot_list() || is_superuser
+        };
+        if needs_no_call {
             return Ok(());
         }
         let client = self.client(caller).await?;

@@ -150,7 +150,7 @@ impl Filesystem {
 
     /// The client that acts for `caller`.
     pub async fn client(&self, caller: &Caller) -> Result<Client> {
-        if !self.options.shared || caller.uid == self.mounting_uid {
+        if self.acts_as_mount(caller) {
             return Ok(self.client.clone());
         }
         let caller = hdfs::Caller {
@@ -160,6 +160,10 @@ impl Filesystem {
             hdfs_name: self.owners.caller_name(caller.uid).await?,
         };
         Ok(self.cluster.client_for(&caller).await?)
+    }
+
+    fn acts_as_mount(&self, caller: &Caller) -> bool {
+        !self.options.shared || caller.uid == self.mounting_uid
     }
 
     /// The client of the mounting user.
