@@ -38,6 +38,12 @@ impl Replayer {
 
     /// Changes pile up until the result is dropped.
     pub fn stall(self) -> Stalled {
+        // An event arrives before the replayer has reported its step.
+        let reading_input = format!("{} 0x0 ", libc::SYS_read);
+        eventually("the replayer is idle", || {
+            let call = fs::read_to_string(format!("/proc/{}/syscall", self.0));
+            call.unwrap().starts_with(&reading_input)
+        });
         kill(self.0, Signal::SIGSTOP).unwrap();
         Stalled(self.0)
     }
