@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::tree::{Life, Node, Origin};
 use super::{Caller, Error, Filesystem, Moment, NodeId, ROOT, Result, Tree, symlink};
-use crate::hdfs::{Client, ErrorKind, FileKind, FileStatus};
+use crate::hdfs::{self, Client, FileKind, FileStatus};
 use crate::metrics::Counter;
 
 /// A time given to the kernel cannot be taken back cheaply, so long caching stays in the daemon.
@@ -35,6 +35,23 @@ pub struct Attributes {
 pub struct Entry {
     pub attributes: Attributes,
     pub valid_for: Duration,
+}
+
+/// The status with all that a writer has flushed, and whether one has the file open.
+pub async fn flushed_status(client: &Client, path: &str) -> hdfs::Result<(FileStatus, bool)> {
+    // In this order, so that a file found closed is not given the length that it had before.
+    let open = match client.is_file_closed(path).await {
+        Err(error) if error.kind() == hdfs::ErrorKind::Unreachable => return Err(error),
+        closed => matches!(closed, Ok(false)),
+    };
+    if !open {
+        return Ok((client.stat(path).await?, false));
+    }
+    // Only the DataNodes know that length. Closed files are spared this, as it counts as an access.
+    Ok(match client.open(path).await {
+        Ok(reader) => (reader.status(), reader.is_being_written()),
+        Err(_) => (client.stat(path).await?, true),
+    })
 }
 
 impl Filesystem {
@@ -97,21 +114,15 @@ impl Filesystem {
         if is_snapshot_list {
             return self.status(id);
         }
-        // Only the DataNodes know how much another client has flushed.
-        let reader = if maybe_growing {
-            Some(client.open(&address).await)
+        let answer = if maybe_growing {
+            flushed_status(client, &address)
+                .await
+                .map(|(status, open)| {
+                    self.tree.lock().edit(id, |node| node.growing = open);
+                    status
+                })
         } else {
-            None
-        };
-        let answer = match reader {
-            Some(Ok(reader)) => {
-                self.tree
-                    .lock()
-                    .edit(id, |node| node.growing = reader.is_being_written());
-                Ok(reader.status())
-            }
-            Some(Err(error)) if error.kind() == ErrorKind::Unreachable => Err(error),
-            _ => client.stat(&address).await,
+            client.stat(&address).await
         };
         match answer.map_err(Error::from) {
             Ok(status) if self.learn(id, status.clone(), asked).await => Ok(status),

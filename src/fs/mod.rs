@@ -29,7 +29,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use address::inode_path;
-pub use attributes::{Attributes, Entry};
+pub use attributes::{Attributes, Entry, flushed_status};
 pub use clock::{Freshness, Moment};
 pub use error::{Error, Result};
 pub use file::{Access, Opened};

@@ -26,7 +26,7 @@ fn number(value: &Value) -> usize {
 fn the_figures_follow_the_work() {
     let mount = Mount::shared().option("memory=64M").mount();
     mount.java().write(&mount.hdfs("in"), seeded(1, 8 * MIB));
-    mount.sh("dd if=in of=out bs=128K; mkdir a b; stat a a/missing || true");
+    mount.sh("dd if=in of=out bs=128K iflag=direct; mkdir a b; stat a a/missing || true");
     let done = totals(&mount);
     assert_eq!(number(&done["pid"]), mount.pid() as usize);
     assert_eq!(number(&done["bytes_read"]), 8 * MIB);

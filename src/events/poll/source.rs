@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::snapshot::{Entries, Seen};
 use crate::fs::tree::Found;
-use crate::fs::{Caller, Error, Filesystem, NodeId, Result, Spot, names};
+use crate::fs::{Caller, Error, Filesystem, NodeId, Result, Spot, flushed_status, names};
 use crate::hdfs::{ErrorKind, FileStatus};
 
 /// At most 100 calls a second, after a burst of a second's worth.
@@ -79,24 +79,12 @@ impl Source {
     pub async fn inspect_at(&mut self, watcher: &Caller, address: &str) -> Result<Option<Seen>> {
         let client = self.fs.client(watcher).await?;
         self.pay().await;
-        let outcome = match client.open(address).await {
-            Ok(reader) => Ok(Seen {
-                open: reader.is_being_written(),
-                ..seen(reader.status())
-            }),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unreachable) => {
-                Err(error)
-            }
-            Err(_) => {
-                self.pay().await;
-                let (status, closed) =
-                    tokio::join!(client.stat(address), client.is_file_closed(address));
-                status.map(|status| Seen {
-                    open: matches!(closed, Ok(false)),
-                    ..seen(status)
-                })
-            }
-        };
+        self.pay().await;
+        let outcome = flushed_status(&client, address).await;
+        let outcome = outcome.map(|(status, open)| Seen {
+            open,
+            ..seen(status)
+        });
         match outcome.map_err(Error::from) {
             Err(error) if error.is_missing() => Ok(None),
             outcome => outcome.map(Some),
