@@ -17,11 +17,19 @@ mod mount_table;
 mod stats;
 mod watch;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    match std::env::args_os().nth(1) {
-        Some(first) if first == "__replay" => mount::replayer_main(),
-        _ => cli::main(),
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == "__replay")
+    {
+        return mount::replayer_main();
     }
+    let status = cli::main();
+    let _ = std::io::stdout().flush();
+    // Exit handlers would tear the Kerberos library down under threads that still use it.
+    // SAFETY: _exit takes no pointer, and all that must be written has been.
+    unsafe { libc::_exit(status) }
 }

@@ -14,7 +14,7 @@ mod options;
 use std::env;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{self, ExitCode};
+use std::process;
 
 use clap::Parser;
 
@@ -59,7 +59,8 @@ enum Command {
     },
 }
 
-pub fn main() -> ExitCode {
+/// Returns the exit status.
+pub fn main() -> i32 {
     let program = env::args_os().next().unwrap_or_default();
     let name = Path::new(&program).file_name().unwrap_or_default();
     let outcome = match name.to_str() {
@@ -68,11 +69,11 @@ pub fn main() -> ExitCode {
         _ => run(parse()),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(Failure { status, message }) => {
             // With stderr gone, the status still tells.
             let _ = writeln!(io::stderr(), "hdfs-fuse: {message}");
-            ExitCode::from(status as u8)
+            status as i32
         }
     }
 }

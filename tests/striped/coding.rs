@@ -15,7 +15,10 @@ fn exchange(mount: &Mount, len: usize, lost: &[usize]) {
     assert_eq!(group_lengths(mount, &ours), group_lengths(mount, &theirs));
 
     let groups = |name| java.blocks(&mount.hdfs(name));
+    // Java does not go back to a DataNode that failed it in an earlier group, so only the last loses blocks.
+    let last = groups(&ours).last().map(|group| group.id);
     for (ours, theirs) in groups(&ours).iter().zip(&groups(&theirs)) {
+        let is_last = Some(ours.id) == last;
         let [ours, theirs] = [ours, theirs].map(|group| block_files(mount.cluster(), group));
         assert!(ours[0].is_some());
         for (index, (ours, theirs)) in ours.iter().zip(&theirs).enumerate() {
@@ -23,12 +26,19 @@ fn exchange(mount: &Mount, len: usize, lost: &[usize]) {
             let same = ours.as_ref().map(contents) == theirs.as_ref().map(contents);
             assert!(same, "block {index} of a file of {len} bytes");
         }
-        let doomed = lost
-            .iter()
-            .flat_map(|&index| [&ours[index], &theirs[index]]);
+        let doomed = lost.iter().flat_map(|&index| {
+            [
+                ours[index].as_ref().filter(|_| is_last),
+                theirs[index].as_ref(),
+            ]
+        });
         doomed.flatten().for_each(|it| fs::remove_file(it).unwrap());
     }
-    assert_eq!(java.verify_seeded(&mount.hdfs(&ours), 1), len);
+    // A file is closed before the NameNode has heard of all its parity blocks.
+    eventually("Java rebuilds our file", || {
+        java.try_read(&mount.hdfs(&ours))
+            .is_ok_and(|read| read == seeded(1, len))
+    });
     assert_same(&fs::read(mount.path(&theirs)).unwrap(), &seeded(1, len));
 }
 
