@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 /// Between the steps of each worker.
 const PAUSE: Duration = Duration::from_millis(300);
-/// Connections to the other NameNode, and the allocator's spare pages.
-const SPARE_DESCRIPTORS: usize = 4;
+/// Three for the replayer, which starts at the first event, and two connections to the other NameNode.
+const SPARE_DESCRIPTORS: usize = 3 + 2;
+/// The allocator's spare pages.
 const SPARE_MEMORY: usize = 32 * MIB;
 
 struct Scene<'a> {
