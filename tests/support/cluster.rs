@@ -287,12 +287,16 @@ impl Cluster {
         });
     }
 
-    /// Waits until the NameNode takes changes and has this many live DataNodes.
+    /// Waits until the NameNode takes changes and has this many DataNodes to write to.
     pub fn wait_until_ready(&self, datanodes: usize) {
         let live = format!("Live datanodes ({datanodes})");
         eventually("the cluster is ready", || {
             let report = self.java().try_tool("dfsadmin", &["-report", "-live"]);
-            report.is_ok_and(|text| text.contains(&live) && !text.contains("Safe mode is ON"))
+            // A DataNode that has registered has no room until its first heartbeat.
+            let unready = ["Safe mode is ON", "Configured Capacity: 0 "];
+            report.is_ok_and(|text| {
+                text.contains(&live) && !unready.iter().any(|it| text.contains(it))
+            })
         });
     }
 
