@@ -27,6 +27,8 @@ fn the_figures_follow_the_work() {
     let mount = Mount::shared().option("memory=64M").mount();
     mount.java().write(&mount.hdfs("in"), seeded(1, 8 * MIB));
     mount.sh("dd if=in of=out bs=128K iflag=direct; mkdir a b; stat a a/missing || true");
+    // These pass the kernel's cache by, and so reach the daemon's.
+    mount.sh("stat --cached=never in in in");
     let done = totals(&mount);
     assert_eq!(number(&done["pid"]), mount.pid() as usize);
     assert_eq!(number(&done["bytes_read"]), 8 * MIB);
