@@ -138,12 +138,10 @@ impl Bench {
         for round in rounds {
             clients.retain(|&client| {
                 let turn = || {
-                    // One pass leaves much of a JVM's code uncompiled.
-                    let extra = if round == 0 && client == Client::Java {
-                        2
-                    } else {
-                        0
-                    };
+                    // One pass leaves much of a JVM's code uncompiled. `hdfs dfs` starts a new one each time.
+                    let warms_a_jvm =
+                        round == 0 && client == Client::Java && row.group != "decompress";
+                    let extra = if warms_a_jvm { 2 } else { 0 };
                     (0..extra).for_each(|_| drop((row.measure)(self, client)));
                     (row.measure)(self, client)
                 };
