@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use nix::sys::mman::{self, MapFlags, ProtFlags};
+use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
@@ -19,6 +19,7 @@ use crate::metrics::Gauge;
 const SMALLEST_MAPPED: usize = 64 << 10;
 /// The pool has one shelf for each power of two from 64 KiB to 1 MiB.
 const SHELVES: usize = 5;
+const LARGEST_SHELVED: usize = SMALLEST_MAPPED << (SHELVES - 1);
 /// How long an unused buffer stays in the pool.
 const SHELF_LIFE: Duration = Duration::from_secs(1);
 /// What calls that cannot do without a buffer may borrow beyond the limit, all together.
@@ -164,7 +165,7 @@ async fn sweep_until_empty(budget: Weak<Budget>) {
 }
 
 fn capacity_for(len: usize) -> usize {
-    if (SMALLEST_MAPPED..=SMALLEST_MAPPED << (SHELVES - 1)).contains(&len) {
+    if (SMALLEST_MAPPED..=LARGEST_SHELVED).contains(&len) {
         len.next_power_of_two()
     } else {
         len
@@ -269,7 +270,13 @@ impl Storage {
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new anonymous mapping at an address of the kernel's choice aliases nothing.
         let start = unsafe { mman::mmap_anonymous(None, size, access, MapFlags::MAP_PRIVATE) };
-        let bytes = NonNull::slice_from_raw_parts(start.ok()?.cast(), len);
+        let start = start.ok()?;
+        if len >= LARGEST_SHELVED {
+            // Neighbouring mappings merge, so two buffers can share one huge page.
+            // SAFETY: this advice leaves the contents as they are.
+            let _ = unsafe { mman::madvise(start, len, MmapAdvise::MADV_HUGEPAGE) };
+        }
+        let bytes = NonNull::slice_from_raw_parts(start.cast(), len);
         Some(Storage::Mapped(bytes))
     }
 }
