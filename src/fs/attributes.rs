@@ -64,14 +64,10 @@ impl Filesystem {
         let (fresh, written_here) = {
             let tree = self.tree.lock();
             let node = tree.get(id)?;
-            let written_here = node
-                .open
-                .as_ref()
-                .is_some_and(|open| open.is_written_here());
             let deleted = matches!(node.life, Life::Gone | Life::LocalOnly);
             (
                 deleted || !self.attribute_time(&tree, node).is_zero(),
-                written_here,
+                node.is_written_here(),
             )
         };
         if fresh {
@@ -102,10 +98,7 @@ impl Filesystem {
         let (maybe_growing, is_snapshot_list) = {
             let tree = self.tree.lock();
             let node = tree.get(id)?;
-            let read_here = node
-                .open
-                .as_ref()
-                .is_some_and(|open| !open.is_written_here());
+            let read_here = node.open.is_some() && !node.is_written_here();
             (
                 node.kind == FileKind::File && (read_here || node.growing),
                 node.is_snapshot_list(),

@@ -4,8 +4,8 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
 
+use super::background::Background;
 use super::lookup::Right;
 use super::tree::{Found, Life, Origin};
 use super::{
@@ -42,7 +42,7 @@ struct Cursor {
     /// The position of the first of `items`, not counting the dots.
     first: u64,
     /// The page after `items`, already on its way.
-    next_page: Option<Prefetch>,
+    next_page: Option<Background<Result<Page>>>,
     /// When a listing from HDFS began, so long as the tree has seen all of it up to `admitted`.
     started: Option<Moment>,
     admitted: u64,
@@ -50,14 +50,6 @@ struct Cursor {
     used: bool,
     /// Names that a decompressed view must not take.
     taken: HashSet<Arc<str>>,
-}
-
-struct Prefetch(JoinHandle<Result<Page>>);
-
-impl Drop for Prefetch {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 impl Filesystem {
@@ -189,7 +181,7 @@ impl Filesystem {
         // Each is offered as the answer that it once was, so it renews nothing.
         let items = shown.map(|child| Item {
             name: child.spot.name.clone(),
-            found: Found::new(child.status.clone(), child.uid, child.gid),
+            found: child.found(),
             asked: child.fetched,
         });
         Ok(Some(items.collect()))
@@ -227,10 +219,10 @@ impl Filesystem {
 
     /// Waits for the next page. Returns false if there is none.
     async fn turn_page(self: &Arc<Self>, handle: &Handle, cursor: &mut Cursor) -> Result<bool> {
-        let Some(mut prefetch) = cursor.next_page.take() else {
+        let Some(next) = cursor.next_page.take() else {
             return Ok(false);
         };
-        let page = (&mut prefetch.0).await.unwrap_or(Err(Error::ShuttingDown));
+        let page = next.outcome().await.unwrap_or(Err(Error::ShuttingDown));
         match (page, self.client(&handle.opener).await) {
             (Ok(page), Ok(client)) => self.take_page(client, handle.node, page, cursor),
             (Err(error), _) | (_, Err(error)) => {
@@ -250,7 +242,7 @@ impl Filesystem {
         if let Some((last, _)) = page.entries.last().filter(|_| page.more) {
             let (fs, last) = (self.clone(), last.clone());
             let fetch = async move { fs.page(&client, node, &last).await };
-            cursor.next_page = Some(Prefetch(tokio::spawn(fetch)));
+            cursor.next_page = Some(Background::spawn(fetch));
         }
         for (name, found) in page.entries {
             if !names::is_visible(&name) {

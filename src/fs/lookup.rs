@@ -103,12 +103,8 @@ impl Filesystem {
         let mut tree = self.tree.lock();
         let id = tree.child(parent, name)?;
         let node = tree.get(id).ok()?;
-        let written_here = node
-            .open
-            .as_ref()
-            .is_some_and(|open| open.is_written_here());
         let usable = !self.name_time(&tree, node).is_zero()
-            && (written_here || !self.attribute_time(&tree, node).is_zero())
+            && (node.is_written_here() || !self.attribute_time(&tree, node).is_zero())
             && self.is_granted(&tree, caller, parent, Right::Search);
         usable.then(|| {
             tree.hold(id);

@@ -3,6 +3,7 @@
 mod acl;
 mod address;
 mod attributes;
+mod background;
 mod clock;
 mod directory;
 mod error;
@@ -102,6 +103,7 @@ pub struct Filesystem {
     /// Absent on a read-only mount.
     staging: Option<Arc<Staging>>,
     doubts: lookup::Doubts,
+    prefetcher: file::Prefetcher,
     usage: statfs::UsageCache,
     view_lengths: view::Lengths,
     kernel: OnceLock<Box<dyn KernelCaches>>,
@@ -136,6 +138,7 @@ impl Filesystem {
             directories: handles::Handles::default(),
             staging: staging.map(Arc::new),
             doubts: lookup::Doubts::default(),
+            prefetcher: file::Prefetcher::default(),
             usage: statfs::UsageCache::default(),
             view_lengths: view::Lengths::default(),
             kernel: OnceLock::new(),
@@ -185,9 +188,11 @@ impl Filesystem {
         }
     }
 
-    /// Charges the nodes to the budget, up to half of it. Returns whether memory was given back.
+    /// Drops what was fetched ahead in vain, and charges the nodes to the budget, up to half of
+    /// it. Returns whether memory was given back.
     pub fn account_memory(&self, budget: &Arc<Budget>) -> bool {
         const STEP: usize = 1 << 20;
+        self.prefetcher.drop_idle_runs();
         let (nodes, bytes) = self.tree.lock().compact();
         Gauge::CachedNodes.set(nodes as i64);
         let wanted = bytes.min(budget.limit() as usize / 2) / STEP;

@@ -226,8 +226,7 @@ impl Drop for OwnCall<'_> {
             touch.calls_in_flight -= 1;
             if self.confirmed {
                 let node = tree.at(spot).and_then(|id| tree.get(id).ok());
-                let found = node.map(|node| Found::new(node.status.clone(), node.uid, node.gid));
-                touch.left = Some(found);
+                touch.left = Some(node.map(|node| node.found()));
             }
         }
     }

@@ -13,3 +13,4 @@ mod lifecycle;
 mod namespace;
 mod old_kernels;
 mod open_files;
+mod prefetch;

@@ -3,6 +3,7 @@
 mod close;
 mod inherit;
 mod open;
+mod prefetch;
 mod publish;
 mod read;
 mod stage;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 pub use open::{Access, Opened};
+pub use prefetch::Prefetcher;
 
 use super::clock::now_ms;
 use super::temporary::Temporary;

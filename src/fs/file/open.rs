@@ -65,7 +65,10 @@ impl Filesystem {
         let mut contents = (writes || claim.file.is_written_here()).then_some(contents);
 
         let mut reader = None;
-        if life != Life::LocalOnly {
+        if contents.is_none() {
+            reader = self.open_prefetched(&author, id).await?;
+        }
+        if reader.is_none() && life != Life::LocalOnly {
             reader = self.admit_opener(&author, id, access).await?;
         }
         if let (Some(reader), Ok(address)) = (&reader, self.address(id)) {
@@ -139,8 +142,7 @@ impl Filesystem {
                 .filter(|_| self.status(id).is_ok_and(|it| it.file_id == status.file_id))
             {
                 self.tree.lock().edit(id, |node| {
-                    node.growing = reader.is_being_written()
-                        && !node.open.as_ref().is_some_and(|it| it.is_written_here());
+                    node.growing = reader.is_being_written() && !node.is_written_here();
                 });
             }
             Result::Ok(self.learn(id, status, asked).await.then_some(reader))

@@ -11,8 +11,16 @@ use crate::hdfs::{Durability, FileReader};
 use crate::metrics::Counter;
 
 impl Filesystem {
-    pub async fn read(&self, handle: HandleId, offset: u64, count: usize) -> Result<Vec<Bytes>> {
+    pub async fn read(
+        self: &Arc<Self>,
+        handle: HandleId,
+        offset: u64,
+        count: usize,
+    ) -> Result<Vec<Bytes>> {
         let handle = self.files.get(handle)?;
+        if offset == 0 {
+            self.prefetch_after(&handle.author, handle.claim.file.node);
+        }
         let parts = match &handle.view {
             Some(view) => view.read_at(offset, count).await?,
             None => self.read_file(&handle, offset, count).await?,

@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use lru::LruCache;
@@ -81,8 +82,21 @@ impl Tree {
     }
 
     pub fn children(&self, directory: NodeId) -> impl Iterator<Item = (&Arc<str>, NodeId)> {
+        self.children_after(directory, "")
+    }
+
+    /// In the order of a listing.
+    pub fn children_after(
+        &self,
+        directory: NodeId,
+        name: &str,
+    ) -> impl Iterator<Item = (&Arc<str>, NodeId)> + use<'_> {
         let directory = self.nodes.get(&directory).and_then(|node| node.directory());
-        let children = directory.into_iter().flat_map(|it| &it.children);
+        let range = (Excluded(name), Unbounded);
+        let children = directory
+            .map(|it| it.children.range::<str, _>(range))
+            .into_iter()
+            .flatten();
         children.map(|(name, &id)| (name, id))
     }
 

@@ -154,6 +154,17 @@ impl Node {
         self.directory.get_or_insert_default()
     }
 
+    /// The answer that the node was last told.
+    pub fn found(&self) -> Found {
+        Found::new(self.status.clone(), self.uid, self.gid)
+    }
+
+    pub fn is_written_here(&self) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|open| open.is_written_here())
+    }
+
     /// Whether this is a `.snapshot` directory, which HDFS can list and nothing else.
     pub fn is_snapshot_list(&self) -> bool {
         self.origin == Origin::Snapshot && self.status.file_id == 0

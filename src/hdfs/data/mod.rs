@@ -11,5 +11,5 @@ pub(super) mod read;
 mod settings;
 pub(super) mod write;
 
-pub use read::FileReader;
+pub use read::{FileReader, Preloaded};
 pub use write::{CreateOptions, Durability, FileWriter};

@@ -2,6 +2,7 @@
 
 pub mod block;
 mod hedge;
+mod preload;
 mod range;
 mod readahead;
 pub mod source;
@@ -18,8 +19,9 @@ use parking_lot::Mutex;
 use crate::hdfs::{Client, ErrorKind, FileStatus, Result};
 use crate::memory::Budget;
 use crate::metrics::Counter;
+pub use preload::Preloaded;
 use range::RangeReader;
-use readahead::{IDLE, Readahead};
+use readahead::{IDLE, Plan, Readahead};
 use source::Source;
 pub use spares::Spares;
 use stream::{Bounds, Run, Segment};
@@ -113,7 +115,9 @@ impl FileReader {
     async fn read(&self, mut read: Range<u64>, file_length: u64) -> Result<Vec<Bytes>> {
         let mut parts = Vec::new();
         let mut waited = false;
-        for segment in self.plan(&read, file_length) {
+        for segment in self.plan(file_length, |readahead, bounds| {
+            readahead.plan(&read, bounds)
+        }) {
             let was_ready = segment.contents.initialized();
             waited |= !was_ready;
             match segment.contents.wait().await {
@@ -142,8 +146,17 @@ impl FileReader {
         Ok(parts)
     }
 
-    /// The segments that hold the start of `read`. Starts whatever readahead the read calls for.
-    fn plan(&self, read: &Range<u64>, file_length: u64) -> Vec<Arc<Segment>> {
+    /// Starts to fetch all of a small file, as far as there is memory.
+    fn fetch_whole(&self) {
+        self.plan(self.source.layout().status.length, Readahead::plan_whole);
+    }
+
+    /// Starts the readahead that `planner` calls for, and returns the segments that it names.
+    fn plan(
+        &self,
+        file_length: u64,
+        planner: impl FnOnce(&mut Readahead, &Bounds) -> Plan,
+    ) -> Vec<Arc<Segment>> {
         let bounds = Bounds {
             budget: self.budget(),
             file_length,
@@ -154,7 +167,7 @@ impl FileReader {
         if buffered.version != version {
             (buffered.readahead, buffered.version) = (Readahead::default(), version);
         }
-        let plan = buffered.readahead.plan(read, &bounds);
+        let plan = planner(&mut buffered.readahead, &bounds);
         let needs_watching = !buffered.watched && buffered.readahead.is_active();
         buffered.watched |= needs_watching;
         drop(buffered);

@@ -43,6 +43,15 @@ impl Readahead {
         Plan { segments, runs }
     }
 
+    pub fn plan_whole(&mut self, bounds: &Bounds) -> Plan {
+        let index = self.expect(0);
+        let run = self.streams[index].cover_file(bounds);
+        Plan {
+            segments: Vec::new(),
+            runs: Vec::from_iter(run),
+        }
+    }
+
     /// Makes room at the cost of the oldest guess, so that random reads do not push out real streams.
     fn expect(&mut self, offset: u64) -> usize {
         if self.streams.len() == MOST_STREAMS {
@@ -140,7 +149,7 @@ mod tests {
             reader.scan(len);
             assert_eq!(reader.fetched, reader.file_length);
             assert!(reader.requests < 50, "{} requests", reader.requests);
-            assert!(reader.furthest_ahead <= 8 * MIB);
+            assert!(reader.furthest_ahead <= 32 * MIB);
         }
     }
 
@@ -149,7 +158,7 @@ mod tests {
         let mut reader = Reader::new(512 * MIB, 400 * MIB);
         reader.round_trip = Duration::from_secs(1);
         reader.scan(MIB);
-        assert!((56 * MIB..72 * MIB).contains(&reader.furthest_ahead));
+        assert!((80 * MIB..96 * MIB).contains(&reader.furthest_ahead));
     }
 
     #[test]

@@ -102,13 +102,7 @@ impl Layout {
 /// `getLocatedFileInfo` has both, but gives block tokens to callers who may not read the file.
 /// Only `getBlockLocations` checks that, and it does not say which file it found.
 async fn describe(client: &Client, path: &str) -> Result<Option<(FileStatus, LocatedBlocks)>> {
-    let request = GetBlockLocations {
-        path: path.to_owned(),
-        offset: 0,
-        length: i64::MAX as u64,
-    };
-    let locations = client.call::<_, Locations>("getBlockLocations", &request);
-    let (found, locations) = tokio::join!(client.located_status(path), locations);
+    let (found, located) = tokio::join!(client.located_status(path), locate(client, path));
     let found = found?;
     let status = client.status_of(&found);
     if status.kind == FileKind::Directory {
@@ -120,9 +114,19 @@ async fn describe(client: &Client, path: &str) -> Result<Option<(FileStatus, Loc
         first.map(|block| block.b.block_id)
     };
     let expected = found.locations.as_deref().and_then(first_block);
-    let located = locations?.locations;
-    let located = located.filter(|located| first_block(located) == expected);
+    let located = located?.filter(|located| first_block(located) == expected);
     Ok(located.map(|located| (status, located)))
+}
+
+/// The file's blocks, if the caller may read it.
+pub async fn locate(client: &Client, path: &str) -> Result<Option<LocatedBlocks>> {
+    let request = GetBlockLocations {
+        path: path.to_owned(),
+        offset: 0,
+        length: i64::MAX as u64,
+    };
+    let answer: Locations = client.call("getBlockLocations", &request).await?;
+    Ok(answer.locations)
 }
 
 /// Adds the block that is being written, whose length only its DataNodes know.
@@ -200,6 +204,11 @@ impl Source {
     pub async fn open(client: Client, path: String) -> Result<Source> {
         let nodes = DataNodes::of(&client)?;
         let layout = Layout::fetch(&client, &nodes, &path).await?;
+        Source::over(client, path, layout).await
+    }
+
+    pub async fn over(client: Client, path: String, layout: Layout) -> Result<Source> {
+        let nodes = DataNodes::of(&client)?;
         let unusable = |error: Error| error.context(format!("cannot open {path:?}"));
         let policy = layout.located.ec_policy.as_ref().map(Policy::of);
         let policy = policy.transpose().map_err(unusable)?;

@@ -55,10 +55,11 @@ pub struct Bounds<'a> {
 }
 
 impl Bounds<'_> {
-    /// Enough to keep a DataNode busy, plus what 3 GB/s moves in one round trip.
+    /// Enough runs that the reader and the DataNode seldom wait for each other, plus what 3 GB/s
+    /// moves in one round trip.
     fn widest_window(&self) -> u64 {
         let in_transit = self.round_trip.as_micros().min(20_000) as u64 * 3_000;
-        (8 << 20) + in_transit
+        (32 << 20) + in_transit
     }
 }
 
@@ -90,7 +91,7 @@ impl Stream {
     }
 
     pub fn is_started(&self) -> bool {
-        self.share.is_some()
+        self.share.is_some() || !self.segments.is_empty()
     }
 
     /// Gives back the buffers. A later read carries on with the same window.
@@ -145,6 +146,11 @@ impl Stream {
         holding
     }
 
+    /// Buffers the rest of the file before any read has come.
+    pub fn cover_file(&mut self, bounds: &Bounds) -> Option<Run> {
+        self.allocate(bounds.file_length, bounds.budget)
+    }
+
     fn overlapping(&self, read: &Range<u64>) -> impl Iterator<Item = &Arc<Segment>> {
         let first = self.segments.partition_point(|s| s.range.end <= read.start);
         let rest = self.segments.range(first..);
@@ -164,10 +170,7 @@ impl Stream {
         let horizon = read.end.saturating_add(self.window);
         while self.end < bounds.file_length && self.end.saturating_add(run_len) <= horizon {
             let end = (self.end + run_len).min(bounds.file_length);
-            let run = self.allocate(end, bounds.budget);
-            if !run.segments.is_empty() {
-                runs.push(run);
-            }
+            runs.extend(self.allocate(end, bounds.budget));
             if self.end < end {
                 self.window /= 2;
                 return;
@@ -175,7 +178,7 @@ impl Stream {
         }
     }
 
-    fn allocate(&mut self, end: u64, budget: &Arc<Budget>) -> Run {
+    fn allocate(&mut self, end: u64, budget: &Arc<Budget>) -> Option<Run> {
         let (start, mut segments) = (self.end, Vec::new());
         while self.end < end
             && let Some(buffer) = budget.try_buffer((end - self.end).min(LARGEST_BUFFER) as usize)
@@ -188,9 +191,7 @@ impl Stream {
             segments.push((Arc::downgrade(&segment), buffer));
             self.segments.push_back(segment);
         }
-        Run {
-            range: start..self.end,
-            segments,
-        }
+        let range = start..self.end;
+        (!range.is_empty()).then_some(Run { range, segments })
     }
 }
