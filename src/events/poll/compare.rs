@@ -108,8 +108,8 @@ impl Poller {
     /// Whether this mount is changing the name, so that a listing says nothing about others.
     pub(super) fn is_ours(&self, spot: &Spot) -> bool {
         let tree = self.fs.tree.lock();
-        let open = tree.at(spot).and_then(|id| tree.get(id).ok()?.open.clone());
-        open.is_some_and(|open| open.is_written_here()) || self.fs.own_changes.is_unsettled(spot)
+        let node = tree.at(spot).and_then(|id| tree.get(id).ok());
+        node.is_some_and(|node| node.is_written_here()) || self.fs.own_changes.is_unsettled(spot)
     }
 
     fn differ(&mut self, directory: NodeId, mut entries: Entries, difference: &mut Difference) {

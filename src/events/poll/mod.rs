@@ -15,7 +15,7 @@ use lru::LruCache;
 use super::announce::Announcer;
 use super::change::{Change, Happening, Subject};
 use super::watches::Watchers;
-use crate::fs::tree::{Found, Life, Origin};
+use crate::fs::tree::{Life, Origin};
 use crate::fs::{Caller, Filesystem, Moment, NodeId, ROOT, Spot};
 use crate::hdfs::FileKind;
 use snapshot::{Entries, Seen, Snapshot};
@@ -85,7 +85,7 @@ impl Poller {
                 if id != ROOT && !self.moved_away.contains_key(&id) {
                     let seen = Seen {
                         open: node.growing,
-                        ..Seen::of(&Found::new(node.status.clone(), node.uid, node.gid))
+                        ..Seen::of(&node.found())
                     };
                     single.entry(node.spot.directory).or_default().push((
                         node.spot.name.clone(),
@@ -191,7 +191,7 @@ impl Poller {
         let entries = children
             .filter(|it| it.origin == Origin::Live && it.life == Life::Linked)
             .map(|node| {
-                let seen = Seen::of(&Found::new(node.status.clone(), node.uid, node.gid));
+                let seen = Seen::of(&node.found());
                 let times = seen
                     .times
                     .filter(|_| node.fetched != Moment::NEVER && node.open.is_none());
@@ -285,8 +285,8 @@ impl Poller {
                     .get(id)
                     .ok()
                     .filter(|it| it.kind == FileKind::File && it.attached)?;
-                let written_here = node.open.as_ref().is_some_and(|it| it.is_written_here());
-                (!written_here).then(|| (id, node.spot.clone(), node.reported.0, callers[0]))
+                (!node.is_written_here())
+                    .then(|| (id, node.spot.clone(), node.reported.0, callers[0]))
             });
             files.take(OPEN_FILES_PER_TICK).collect()
         };

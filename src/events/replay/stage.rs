@@ -157,11 +157,7 @@ impl Stage {
             links: 1,
             ..self.fs.attributes(actor.id, node)
         };
-        if !node
-            .open
-            .as_ref()
-            .is_some_and(|open| open.is_written_here())
-        {
+        if !node.is_written_here() {
             // The kernel compares the next real answer with this one, to see whether its pages are old.
             (attributes.length, attributes.mtime_ms) = node.reported;
         }
