@@ -2,16 +2,14 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use fuser::{FileAttr, FileType, Generation, INodeNo, ReplyEntry, Request, TimeOrNow};
+use fuser::{FileAttr, FileType, INodeNo, Request, TimeOrNow};
 
-use crate::fs::{Access, Attributes, Caller, Entry};
+use crate::fs::{Access, Attributes, Caller};
 use crate::hdfs::FileKind;
 
 /// `cat`, `cp` and Python size their calls by this. More would speed up streams a little, and
 /// make each buffered random read fetch more.
 const PREFERRED_CALL_SIZE: u32 = 256 << 10;
-/// Node numbers are never reused for another file.
-pub const GENERATION: Generation = Generation(0);
 
 pub fn caller(request: &Request) -> Caller {
     Caller {
@@ -58,16 +56,6 @@ pub fn attr(attributes: &Attributes) -> FileAttr {
         blksize: PREFERRED_CALL_SIZE,
         flags: 0,
     }
-}
-
-pub fn send_entry(reply: ReplyEntry, entry: Entry) {
-    let attributes = &entry.attributes;
-    reply.entry_with_ttls(
-        &attributes.valid_for,
-        &entry.valid_for,
-        &attr(attributes),
-        GENERATION,
-    );
 }
 
 pub fn milliseconds(time: TimeOrNow) -> i64 {

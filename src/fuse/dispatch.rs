@@ -3,16 +3,17 @@
 //! A request is first tried on the thread that read it. Most need no wait, and so no hand-off.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use fuser::{Errno, Request};
+use fuser::Request;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::interrupt::given_up;
+use super::reply::Reply;
 use super::{convert, errno};
 use crate::fs::{Caller, Entry, Filesystem, NodeId, Opened, Result};
 use crate::metrics::{self, Layer};
@@ -30,7 +31,7 @@ pub struct Call {
     number: u64,
     pub caller: Caller,
     node: NodeId,
-    child: Option<OsString>,
+    child: Option<Arc<OsStr>>,
     started: Instant,
 }
 
@@ -47,39 +48,12 @@ impl Call {
         }
     }
 
-    pub fn naming(self, child: &std::ffi::OsStr) -> Self {
-        Self {
-            child: Some(child.to_owned()),
-            ..self
-        }
+    /// Also returns the name, in a form that outlives the request's buffer.
+    pub fn naming(mut self, child: &OsStr) -> (Self, Arc<OsStr>) {
+        let child = self.child.insert(child.into()).clone();
+        (self, child)
     }
 }
-
-/// Each of fuser's replies can carry an error.
-pub trait Reply: Send + 'static {
-    fn fail(self, errno: i32);
-}
-
-macro_rules! replies {
-    ($($reply:ident),*) => {$(
-        impl Reply for fuser::$reply {
-            fn fail(self, errno: i32) {
-                self.error(Errno::from_i32(errno));
-            }
-        }
-    )*};
-}
-replies!(
-    ReplyAttr,
-    ReplyCreate,
-    ReplyData,
-    ReplyEmpty,
-    ReplyEntry,
-    ReplyOpen,
-    ReplyStatfs,
-    ReplyWrite,
-    ReplyXattr
-);
 
 /// A result, which may have come too late for the kernel.
 pub trait Answer: Sized + Send + 'static {

@@ -6,6 +6,7 @@ mod errno;
 mod interrupt;
 mod operations;
 mod park;
+mod reply;
 mod session;
 
 pub use session::{MountOptions, Session};

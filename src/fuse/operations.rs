@@ -1,7 +1,7 @@
 //! Turns each of the kernel's requests into a call on the filesystem, or on the event stage.
 
 use std::ffi::OsStr;
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,13 +13,16 @@ use fuser::{
     ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr,
     Request, RequestId, TimeOrNow, WriteFlags,
 };
-use parking_lot::Mutex;
 
-use super::convert::{self, GENERATION, attr, send_entry};
-use super::dispatch::{Call, Dispatcher, OpenedDirectory, Reply};
+use super::convert;
+use super::dispatch::{Call, Dispatcher, OpenedDirectory};
+use super::reply::{
+    Listing, Reply, respond, send_attr, send_created, send_data, send_entry, send_ok, send_usage,
+    send_xattr,
+};
 use super::session::Tuning;
 use crate::events::Stage;
-use crate::fs::{Attributes, Entry, Error, Opened, Result, Update};
+use crate::fs::{Error, Opened, Update};
 use crate::hdfs::{Durability, XattrMode};
 
 /// The handle of the replayer's opens, which the filesystem never sees.
@@ -61,69 +64,6 @@ impl Adapter {
 
 type Fs = Arc<crate::fs::Filesystem>;
 
-fn respond<R: Reply, T>(reply: R, outcome: Result<T>, send: impl FnOnce(R, T)) {
-    match outcome {
-        Ok(value) => send(reply, value),
-        Err(error) => reply.fail(super::errno::of(&error)),
-    }
-}
-
-fn send_ok(reply: ReplyEmpty, (): ()) {
-    reply.ok();
-}
-
-fn send_attr(reply: ReplyAttr, attributes: Attributes) {
-    reply.attr(&attributes.valid_for, &attr(&attributes));
-}
-
-fn send_xattr(room: u32) -> impl FnOnce(ReplyXattr, Vec<u8>) {
-    move |reply, value| match value.len() as u32 {
-        size if room == 0 => reply.size(size),
-        size if size > room => reply.fail(libc::ERANGE),
-        _ => reply.data(&value),
-    }
-}
-
-/// A reply that `readdir` fills while the dispatcher holds it for an interrupt.
-#[derive(Clone)]
-struct Listing(Arc<Mutex<Option<ReplyDirectoryPlus>>>);
-
-impl Listing {
-    fn add(&self, name: &str, entry: &Entry, next: u64) -> bool {
-        let (attributes, mut reply) = (&entry.attributes, self.0.lock());
-        let node = INodeNo(attributes.node);
-        reply.as_mut().is_some_and(|reply| {
-            !reply.add_with_ttls(
-                node,
-                next,
-                name,
-                &attributes.valid_for,
-                &entry.valid_for,
-                &attr(attributes),
-                GENERATION,
-            )
-        })
-    }
-
-    fn send(self, (): ()) {
-        self.0
-            .lock()
-            .take()
-            .into_iter()
-            .for_each(ReplyDirectoryPlus::ok);
-    }
-}
-
-impl Reply for Listing {
-    fn fail(self, errno: i32) {
-        self.0
-            .lock()
-            .take()
-            .into_iter()
-            .for_each(|reply| reply.error(Errno::from_i32(errno)));
-    }
-}
-
 impl fuser::Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         let needed = InitFlags::FUSE_DO_READDIRPLUS
@@ -137,7 +77,7 @@ impl fuser::Filesystem for Adapter {
         Ok(())
     }
 
-    fn interrupt(&self, _: &Request, request: RequestId) -> std::result::Result<(), Errno> {
+    fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
         self.dispatcher.interrupt(request.0);
         Ok(())
     }
@@ -146,10 +86,7 @@ impl fuser::Filesystem for Adapter {
         if let Some(stage) = self.replay(request) {
             return respond(reply, stage.lookup(parent.0, name), send_entry);
         }
-        let (call, name) = (
-            Call::new("lookup", request, parent).naming(name),
-            name.to_owned(),
-        );
+        let (call, name) = Call::new("lookup", request, parent).naming(name);
         let work = move |fs: Fs, caller| async move { fs.lookup(&caller, parent.0, &name).await };
         self.dispatcher.run(call, reply, work, send_entry);
     }
@@ -238,10 +175,7 @@ impl fuser::Filesystem for Adapter {
         if let Some(stage) = self.replay(request) {
             return respond(reply, stage.create(parent.0, name), send_entry);
         }
-        let (call, name) = (
-            Call::new("mknod", request, parent).naming(name),
-            name.to_owned(),
-        );
+        let (call, name) = Call::new("mknod", request, parent).naming(name);
         let work = move |fs: Fs, caller| async move {
             if mode & libc::S_IFMT != libc::S_IFREG {
                 return Err(NO_SUCH_TYPE);
@@ -274,10 +208,7 @@ impl fuser::Filesystem for Adapter {
         if let Some(stage) = self.replay(request) {
             return respond(reply, stage.create(parent.0, name), send_entry);
         }
-        let (call, name) = (
-            Call::new("mkdir", request, parent).naming(name),
-            name.to_owned(),
-        );
+        let (call, name) = Call::new("mkdir", request, parent).naming(name);
         let (mode, umask) = (mode as u16 & 0o1777, umask as u16);
         let work = move |fs: Fs, caller| async move {
             fs.mkdir(&caller, parent.0, &name, mode, umask).await
@@ -289,10 +220,7 @@ impl fuser::Filesystem for Adapter {
         if let Some(stage) = self.replay(request) {
             return respond(reply, stage.remove(&[(parent.0, name)]), send_ok);
         }
-        let (call, name) = (
-            Call::new("unlink", request, parent).naming(name),
-            name.to_owned(),
-        );
+        let (call, name) = Call::new("unlink", request, parent).naming(name);
         let work = move |fs: Fs, caller| async move { fs.unlink(&caller, parent.0, &name).await };
         self.dispatcher.run(call, reply, work, send_ok);
     }
@@ -301,10 +229,7 @@ impl fuser::Filesystem for Adapter {
         if let Some(stage) = self.replay(request) {
             return respond(reply, stage.remove(&[(parent.0, name)]), send_ok);
         }
-        let (call, name) = (
-            Call::new("rmdir", request, parent).naming(name),
-            name.to_owned(),
-        );
+        let (call, name) = Call::new("rmdir", request, parent).naming(name);
         let work = move |fs: Fs, caller| async move { fs.rmdir(&caller, parent.0, &name).await };
         self.dispatcher.run(call, reply, work, send_ok);
     }
@@ -321,10 +246,7 @@ impl fuser::Filesystem for Adapter {
         if let Some(stage) = self.replay(request) {
             return respond(reply, stage.create(parent.0, name), send_entry);
         }
-        let (call, name) = (
-            Call::new("symlink", request, parent).naming(name),
-            name.to_owned(),
-        );
+        let (call, name) = Call::new("symlink", request, parent).naming(name);
         let target = target.as_os_str().as_bytes().to_vec();
         let work = move |fs: Fs, caller| async move {
             fs.symlink(&caller, parent.0, &name, &target).await
@@ -350,8 +272,8 @@ impl fuser::Filesystem for Adapter {
                 send_ok,
             );
         }
-        let call = Call::new("rename", request, parent).naming(name);
-        let (name, new_name) = (name.to_owned(), new_name.to_owned());
+        let (call, name) = Call::new("rename", request, parent).naming(name);
+        let new_name = new_name.to_owned();
         let work = move |fs: Fs, caller| async move {
             if !RenameFlags::RENAME_NOREPLACE.contains(flags) {
                 return Err(Error::Invalid("HDFS cannot exchange two files"));
@@ -408,11 +330,8 @@ impl fuser::Filesystem for Adapter {
         _: Owner,
         reply: ReplyCreate,
     ) {
-        let (call, name, tuning) = (
-            Call::new("create", request, parent).naming(name),
-            name.to_owned(),
-            self.tuning,
-        );
+        let (call, name) = Call::new("create", request, parent).naming(name);
+        let tuning = self.tuning;
         let work = move |fs: Fs, caller| async move {
             fs.create(
                 &caller,
@@ -424,16 +343,8 @@ impl fuser::Filesystem for Adapter {
         };
         self.dispatcher
             .run(call, reply, work, move |reply, (entry, opened)| {
-                let (attributes, handle) = (&entry.attributes, FileHandle(opened.handle));
                 let flags = tuning.open_flags(flags, &opened);
-                reply.created_with_ttls(
-                    &attributes.valid_for,
-                    &entry.valid_for,
-                    &attr(attributes),
-                    GENERATION,
-                    handle,
-                    flags,
-                );
+                send_created(reply, &entry, opened.handle, flags);
             });
     }
 
@@ -449,19 +360,8 @@ impl fuser::Filesystem for Adapter {
         reply: ReplyData,
     ) {
         let work = move |fs: Fs, _| async move { fs.read(handle.0, offset, count as usize).await };
-        self.dispatcher.run(
-            Call::new("read", request, node),
-            reply,
-            work,
-            |reply, parts| {
-                reply.data_vectored(
-                    &parts
-                        .iter()
-                        .map(|part| IoSlice::new(part))
-                        .collect::<Vec<_>>(),
-                );
-            },
-        );
+        self.dispatcher
+            .run(Call::new("read", request, node), reply, work, send_data);
     }
 
     fn write(
@@ -575,7 +475,7 @@ impl fuser::Filesystem for Adapter {
         position: u64,
         reply: ReplyDirectoryPlus,
     ) {
-        let reply = Listing(Arc::new(Mutex::new(Some(reply))));
+        let reply = Listing::new(reply);
         let listing = reply.clone();
         let work = move |fs: Fs, _| async move {
             fs.readdir(handle.0, position, |name, entry, next| {
@@ -609,28 +509,9 @@ impl fuser::Filesystem for Adapter {
     }
 
     fn statfs(&self, request: &Request, node: INodeNo, reply: ReplyStatfs) {
-        const BLOCK: u64 = 4096;
         let work = move |fs: Fs, caller| async move { fs.statfs(&caller, node.0).await };
-        self.dispatcher.run(
-            Call::new("statfs", request, node),
-            reply,
-            work,
-            |reply, usage| {
-                let [total, free, available] =
-                    [usage.bytes, usage.free_bytes, usage.available_bytes]
-                        .map(|bytes| bytes / BLOCK);
-                reply.statfs(
-                    total,
-                    free,
-                    available,
-                    usage.names,
-                    usage.free_names,
-                    BLOCK as u32,
-                    255,
-                    BLOCK as u32,
-                );
-            },
-        );
+        self.dispatcher
+            .run(Call::new("statfs", request, node), reply, work, send_usage);
     }
 
     fn getxattr(
