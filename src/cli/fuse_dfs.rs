@@ -105,7 +105,7 @@ fn request(args: Args) -> Result<Request, Failure> {
 fn import_variables() -> Result<(), String> {
     // To bash, a byte order mark or a carriage return would be part of a word.
     let script = r#"
-        text=$(sed '1s/^\xef\xbb\xbf//; s/\r$//' "$0") && "$BASH" -n <<<"$text" || exit
+        text=$(sed '1s/^\xef\xbb\xbf//; s/\r$//; s/\r/\n/g' "$0") && "$BASH" -n <<<"$text" || exit
         set -a; eval "$text" >&2; /usr/bin/env -0"#;
     let output = Command::new("/bin/bash")
         .args(["-c", script, DEFAULTS_FILE])

@@ -39,7 +39,7 @@ fn each_way_to_name_the_cluster_mounts_its_root() {
 fn the_defaults_file_is_run_as_a_script() {
     let host = Host::with_links();
     host.sh(r#"mv /etc/hadoop/{conf,other}
-        printf '\xef\xbb\xbfbase=/etc/hadoop\r\n\r\n# Saved on Windows.\r\n' >/etc/default/hadoop-fuse
+        printf '\xef\xbb\xbfbase=/etc/hadoop\r\n\r\n# Mixed line ends.\r' >/etc/default/hadoop-fuse
         printf 'export HADOOP_CONF_DIR="$base/other"\r\nHADOOP_USER_NAME=carol' >>/etc/default/hadoop-fuse
         hadoop-fuse-dfs /mnt/hdfs -o server=default
         touch /mnt/hdfs$DIR/f"#);
