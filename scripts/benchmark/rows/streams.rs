@@ -147,7 +147,7 @@ fn write(site: &Site, client: Client, what: &str, streams: usize, length: usize)
 
 /// A virtual machine hands idle pages back to its host. Without this, the DataNode would pay for
 /// their return in some turns and not in others.
-fn touch_free_memory(bytes: usize) {
+pub fn touch_free_memory(bytes: usize) {
     std::hint::black_box(vec![1u8; (bytes + bytes / 2).min(4096 * MIB)]);
 }
 
