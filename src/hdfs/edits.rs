@@ -1,5 +1,7 @@
 //! The NameNode's edit log, which HDFS calls inotify. Only the superuser may read it.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use prost::Message;
 
@@ -7,6 +9,9 @@ use super::proto::{Empty, PathRequest, Permission};
 use super::requests::Wrapped;
 use super::rpc::Lane;
 use super::{Client, Error, ErrorKind, FileKind, Result};
+
+/// Few, because each call may be costly to the NameNode.
+const ROLL_PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(200)];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Edits {
@@ -183,8 +188,7 @@ impl Client {
 
     /// About a thousand edits at most, from `txid` on.
     pub async fn edits_from(&self, txid: i64) -> Result<Edits> {
-        let request = Txid { txid };
-        let Wrapped(list) = self.call_edit_log("getEditsFromTxid", &request).await?;
+        let Wrapped(list) = self.read_segments(&Txid { txid }).await?;
         let mut edits = EventList::into_edits(list.ok_or_else(|| unreadable("it is missing"))?)?;
         // Across a roll the NameNode may send a local segment, and then the JournalNodes' copy too.
         let mut next = txid;
@@ -194,6 +198,21 @@ impl Client {
             is_new
         });
         Ok(edits)
+    }
+
+    /// A roll shortens and renames the segment under the NameNode's own reader, which then fails
+    /// with a general exception. The next call finds the finished segment.
+    async fn read_segments(&self, request: &Txid) -> Result<Wrapped<EventList>> {
+        let call = || self.call_edit_log("getEditsFromTxid", request);
+        for pause in ROLL_PAUSES {
+            match call().await {
+                Err(error) if matches!(error.kind(), ErrorKind::Other | ErrorKind::NotFound) => {
+                    tokio::time::sleep(pause).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        call().await
     }
 
     async fn call_edit_log<Reply: Message + Default>(

@@ -136,6 +136,20 @@ async fn a_retry_keeps_the_id_of_its_call() {
 }
 
 #[tokio::test]
+async fn the_edit_log_is_asked_again_after_a_roll_but_not_for_ever() {
+    let (address, seen) = serve(|seen, request| match seen.len() {
+        1 => throw(request, "FileNotFoundException"),
+        3 => answer(request, &Wrapped(Some(EventList::default()))),
+        _ => throw(request, "EOFException"),
+    })
+    .await;
+    let client = client(&[&address]);
+    assert_eq!(client.edits_from(1).await.unwrap().batches, []);
+    let lasting = client.edits_from(1).await.unwrap_err();
+    assert_eq!((lasting.class(), seen.lock().len()), ("EOFException", 6));
+}
+
+#[tokio::test]
 async fn replies_reach_their_callers_in_any_order() {
     let (address, _) = serve(|seen, _| match seen {
         [first, second] => {
