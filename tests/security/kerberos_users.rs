@@ -98,7 +98,8 @@ fn the_default_cache_is_the_users_and_a_new_principal_inherits_nothing() {
 
     log_in(ALICE, "bob", &cache, "");
     eventually("she acts as bob", || {
-        script_of(ALICE, &mount, "rm -f $M/who; touch $M/who").ok();
+        // No `touch`: bob may not set the times of a file that alice made a moment before.
+        script_of(ALICE, &mount, "rm -f $M/who; : >>$M/who").ok();
         mount.java().stat(&mount.hdfs("who")).owner == "bob"
     });
     for script in ["ls $M/hers", "stat $M/hers/a", "cat $M/hers/a"] {
