@@ -1,7 +1,7 @@
 //! Ordinary programs, whose call sizes and habits differ.
 
 use super::MOUNTS;
-use super::streams::{length, touch_free_memory, verify, wait_until_complete};
+use super::streams::{length, verify, wait_until_complete};
 use crate::contender::{Access, Client};
 use crate::report::Figure;
 use crate::site::{OUT, hdfs};
@@ -107,7 +107,6 @@ fn write(bench: &Bench, client: Client, script: &str) -> f64 {
     let (source, files) = (local.path().join("source"), [format!("{OUT}/copy")]);
     work::write_stream(&source, length);
     site.settle();
-    touch_free_memory(length);
     let cost = site.time_mounted(client, Access::Streaming, |root| {
         run(script, &source, &root.join(&files[0]));
         wait_until_complete(site, client, &files);

@@ -121,7 +121,6 @@ fn read(site: &Site, client: Client, what: &str, streams: usize, length: usize) 
 fn write(site: &Site, client: Client, what: &str, streams: usize, length: usize) -> Vec<Figure> {
     let files: Vec<_> = (0..streams).map(|n| format!("{OUT}/{n}")).collect();
     site.settle();
-    touch_free_memory(streams * length);
     let cost = if client.is_java() {
         let args = json!([all_hdfs(&files), length]);
         site.time_java(Access::Streaming, |java| {
@@ -143,12 +142,6 @@ fn write(site: &Site, client: Client, what: &str, streams: usize, length: usize)
         streams * length,
         &cost,
     )
-}
-
-/// A virtual machine hands idle pages back to its host. Without this, the DataNode would pay for
-/// their return in some turns and not in others.
-pub fn touch_free_memory(bytes: usize) {
-    std::hint::black_box(vec![1u8; (bytes + bytes / 2).min(4096 * MIB)]);
 }
 
 /// A mount may complete a file after `close` has returned, which Java does before.
