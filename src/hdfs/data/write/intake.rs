@@ -11,7 +11,8 @@ use crate::hdfs::encryption::Cipher;
 use crate::memory::{Budget, Buffer, Share};
 
 /// Each buffer becomes one packet, for which each DataNode keeps a buffer of the same size.
-pub const LARGEST_BUFFER: usize = 1 << 20;
+/// Larger ones save us little, and cost the DataNode more in its page cache.
+pub const LARGEST_BUFFER: usize = 256 << 10;
 /// A smaller buffer grows instead of being sent, because the first packet costs a pipeline.
 const SMALLEST_PACKET: usize = 64 << 10;
 /// An idle writer may keep a buffer of up to this size.
