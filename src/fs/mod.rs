@@ -9,6 +9,7 @@ mod directory;
 mod error;
 mod file;
 mod handles;
+mod loan;
 mod lookup;
 pub mod names;
 mod namespace;

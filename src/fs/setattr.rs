@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::file::Contents;
 use super::tree::{Life, Node};
 use super::{Attributes, Caller, EditKind, Error, Filesystem, HandleId, NodeId, Result};
-use crate::hdfs::{self, Client, ErrorKind};
+use crate::hdfs::{self, Client};
 
 #[derive(Default)]
 pub struct Update {
@@ -77,6 +77,8 @@ impl Filesystem {
     }
 
     pub(super) async fn chmod(&self, client: &Client, id: NodeId, mode: u16) -> Result<()> {
+        let loans = self.loans(id)?;
+        let _turn = loans.turn.lock().await;
         let call = |address: String| async move { client.set_mode(&address, mode).await };
         self.change_metadata(id, call, |node| node.status.mode = mode)
             .await
@@ -168,34 +170,5 @@ impl Filesystem {
             })
         };
         self.as_owner(client, id, attempt).await
-    }
-
-    /// Runs what POSIX allows an owner or an open descriptor whatever the mode, and HDFS only
-    /// with permission. If that is refused, the owner's permission is lent for a moment.
-    pub(super) async fn as_owner<T, F: Future<Output = Result<T>>>(
-        &self,
-        client: &Client,
-        id: NodeId,
-        attempt: impl Fn() -> F,
-    ) -> Result<T> {
-        const READ_WRITE: u16 = 0o600;
-        let refusal = match attempt().await {
-            Err(error) if error.is(ErrorKind::AccessDenied) => error,
-            outcome => return outcome,
-        };
-        let status = client.stat(&self.address(id)?).await?;
-        if *status.owner != *client.user() || status.mode & READ_WRITE == READ_WRITE {
-            return Err(refusal);
-        }
-        let open = self.tree.lock().get(id)?.open.clone();
-        let _loan = open.as_ref().map(|open| open.lend(status.mode));
-        let set_mode = |mode| {
-            let call = move |address: String| async move { client.set_mode(&address, mode).await };
-            self.change_metadata(id, call, |node| node.status.mode = status.mode)
-        };
-        set_mode(status.mode | READ_WRITE).await?;
-        let outcome = attempt().await;
-        set_mode(status.mode).await?;
-        outcome
     }
 }

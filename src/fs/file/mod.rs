@@ -23,7 +23,7 @@ pub use prefetch::Prefetcher;
 
 use super::clock::now_ms;
 use super::temporary::Temporary;
-use super::{Caller, Error, Filesystem, Moment, NodeId};
+use super::{Caller, Error, Filesystem, NodeId};
 use crate::codec::DecodedReader;
 use crate::hdfs::{Client, FileReader};
 
@@ -47,8 +47,6 @@ pub struct OpenFile {
     node: NodeId,
     state: Arc<tokio::sync::Mutex<State>>,
     local: Mutex<Option<Local>>,
-    /// The true mode while HDFS has a lent permission, and when that was given back.
-    lent: Mutex<Option<(u16, Option<Moment>)>>,
     /// Rises whenever what HDFS holds may have changed.
     version: AtomicU64,
     descriptors: AtomicUsize,
@@ -100,7 +98,6 @@ impl OpenFile {
             node,
             state: Arc::default(),
             local: Mutex::default(),
-            lent: Mutex::default(),
             version: AtomicU64::default(),
             descriptors: AtomicUsize::default(),
             writers: AtomicUsize::default(),
@@ -125,18 +122,6 @@ impl OpenFile {
 
     pub fn outdate_readers(&self) {
         self.version.fetch_add(1, SeqCst);
-    }
-
-    /// Until the result is dropped, HDFS may have more permissions than `mode`.
-    pub fn lend(&self, mode: u16) -> Loan<'_> {
-        *self.lent.lock() = Some((mode, None));
-        Loan(self)
-    }
-
-    /// The mode to show in place of one that HDFS was asked for at `asked`, if that was lent.
-    pub fn true_mode(&self, asked: Moment) -> Option<u16> {
-        let (mode, returned) = (*self.lent.lock())?;
-        returned.is_none_or(|at| asked < at).then_some(mode)
     }
 
     pub fn pin_mtime(&self) {
@@ -166,16 +151,6 @@ impl OpenFile {
     fn note_saved_mtime(&self, saved: bool) {
         if let Some(local) = &mut *self.local.lock() {
             local.saved = saved;
-        }
-    }
-}
-
-pub struct Loan<'a>(&'a OpenFile);
-
-impl Drop for Loan<'_> {
-    fn drop(&mut self) {
-        if let Some((_, returned)) = &mut *self.0.lent.lock() {
-            *returned = Some(Moment::now());
         }
     }
 }

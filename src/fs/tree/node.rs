@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::codec::Codec;
 use crate::fs::file::OpenFile;
+use crate::fs::loan::Loans;
 use crate::fs::{Moment, symlink};
 use crate::hdfs::{FileKind, FileStatus};
 
@@ -96,6 +97,7 @@ pub struct Node {
     /// The fingerprint of the contents that the kernel's pages come from.
     pub paged: Option<u64>,
     pub open: Option<Arc<OpenFile>>,
+    pub loans: Option<Arc<Loans>>,
     pub(super) directory: Option<Box<Directory>>,
     /// References held by the kernel and by work in progress.
     pub(super) references: u64,
@@ -140,6 +142,7 @@ impl Node {
             growing: false,
             paged: None,
             open: None,
+            loans: None,
             directory: None,
             references: 0,
             dependants: 0,
@@ -181,7 +184,7 @@ impl Node {
         if asked <= self.fetched || asked == Moment::NEVER {
             return;
         }
-        if let Some(mode) = self.open.as_ref().and_then(|open| open.true_mode(asked)) {
+        if let Some(mode) = self.loans.as_ref().and_then(|it| it.true_mode(asked)) {
             found.status.mode = mode;
         }
         let same_time = found.status.mtime_ms == self.status.mtime_ms;

@@ -43,6 +43,22 @@ fn a_late_answer_does_not_undo_a_rename() {
 }
 
 #[test]
+fn a_lent_mode_is_not_shown_however_late_the_answer() {
+    let mut tree = tree();
+    let file = admit(&mut tree, ROOT, "a", 20_000, FileKind::File);
+    let node = tree.get_mut(file).unwrap();
+    let mut writable = found(20_000, FileKind::File);
+    writable.status.mode = 0o644;
+    let loan = node.loans.get_or_insert_default().lend(0o444);
+    let asked = Moment::now();
+    drop(loan);
+    node.absorb(writable.clone(), asked);
+    assert_eq!(node.status.mode, 0o444);
+    node.absorb(writable, Moment::now());
+    assert_eq!(node.status.mode, 0o644);
+}
+
+#[test]
 fn a_republished_file_keeps_its_number_after_it_is_forgotten() {
     let mut tree = tree();
     let file = admit(&mut tree, ROOT, "a", 20_000, FileKind::File);
