@@ -1,6 +1,5 @@
 //! Copies files from HDFS, several at a time, each into a temporary file first.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -18,11 +17,14 @@ use crate::feed::Selection;
 use crate::hdfs::{self, Client, ErrorKind, FileReader};
 
 const FILES_AT_ONCE: usize = 16;
+/// For a file that is replaced, cut or deleted while it is being read.
+const ATTEMPTS: usize = 3;
 const READ_SIZE: usize = 1 << 20;
 /// The end of a copy that is compared with HDFS before a longer file is taken for an append.
 const OVERLAP: u64 = 64 << 10;
 
 pub struct Wanted {
+    pub path: String,
     pub parent: Key,
     /// An estimate, for the progress bar.
     pub bytes: u64,
@@ -30,26 +32,27 @@ pub struct Wanted {
 
 /// Fetches and installs the files. Fails only if the NameNode cannot be reached.
 pub async fn fetch_all(
-    wanted: BTreeMap<String, Wanted>,
+    mut wanted: Vec<Wanted>,
     client: &Client,
     selection: &Selection,
     replica: &mut Replica,
 ) -> hdfs::Result<()> {
+    wanted.sort_unstable_by(|one, other| one.path.cmp(&other.path));
     let Some(scratch) = replica.scratch() else {
-        for (path, file) in &wanted {
-            replica.report.did(Action::Fetch(path, file.bytes));
+        for file in &wanted {
+            replica.report.did(Action::Fetch(&file.path, file.bytes));
         }
         return Ok(());
     };
     let bytes = wanted
-        .values()
+        .iter()
         .map(|file| file.bytes)
         .fold(0, u64::saturating_add);
     let progress = replica.report.start_progress(bytes);
     let mut waiting = wanted.into_iter();
     let mut running = JoinSet::new();
     loop {
-        for (path, Wanted { parent, .. }) in waiting.by_ref().take(FILES_AT_ONCE - running.len()) {
+        for Wanted { path, parent, .. } in waiting.by_ref().take(FILES_AT_ONCE - running.len()) {
             let old = replica.tree().child(parent, split(&path).1);
             let job = Job {
                 client: client.clone(),
@@ -140,8 +143,28 @@ enum Failure {
     Shrank,
 }
 
+impl Failure {
+    fn is_from_a_change(&self) -> bool {
+        match self {
+            Self::Read(error) => error.kind() == ErrorKind::Stale,
+            Self::Shrank => true,
+            Self::Open(_) | Self::Local(_) => false,
+        }
+    }
+}
+
 impl Job {
     async fn run(mut self) -> Result<Outcome, Failure> {
+        for _ in 1..ATTEMPTS {
+            match self.attempt().await {
+                Err(failure) if failure.is_from_a_change() => {}
+                outcome => return outcome,
+            }
+        }
+        self.attempt().await
+    }
+
+    async fn attempt(&mut self) -> Result<Outcome, Failure> {
         let Some(reader) = found(self.client.open(&self.source).await).map_err(Failure::Open)?
         else {
             return Ok(Outcome::Gone);

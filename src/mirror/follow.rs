@@ -215,6 +215,7 @@ impl Mirror {
             wanted, explored, ..
         } = round;
         self.compare_time = started.elapsed();
+        let wanted = wanted.into_values().collect();
         fetch::fetch_all(wanted, &self.client, &self.selection, &mut self.replica).await?;
         Ok(self.remember([hints, &explored]).await?)
     }

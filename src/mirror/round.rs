@@ -1,6 +1,6 @@
 //! Compares the hinted places with HDFS, puts names in order, and lists the files to fetch.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 
 use futures_util::{StreamExt, stream};
@@ -21,7 +21,8 @@ pub struct Round<'a> {
     replica: &'a mut Replica,
     /// Directories to list, with whether the known ones inside are listed too.
     to_list: BTreeMap<String, bool>,
-    pub wanted: BTreeMap<String, Wanted>,
+    /// By directory and name: as HDFS changes, a round can reach one place twice, and by two paths.
+    pub wanted: HashMap<(Key, String), Wanted>,
     /// The new directories, which were listed without a deep hint.
     pub explored: Hints,
 }
@@ -33,7 +34,7 @@ impl<'a> Round<'a> {
             selection,
             replica,
             to_list: BTreeMap::new(),
-            wanted: BTreeMap::new(),
+            wanted: HashMap::new(),
             explored: Hints::default(),
         }
     }
@@ -137,6 +138,7 @@ impl<'a> Round<'a> {
         status: Option<&FileStatus>,
         hint: Hint,
     ) -> hdfs::Result<()> {
+        self.wanted.remove(&(parent, split(path).1.to_owned()));
         let result = match status.filter(|status| self.is_mirrored(path, status)) {
             Some(status) => {
                 let moved = self.moved_copy(parent, path, status).await?;
@@ -274,8 +276,13 @@ impl<'a> Round<'a> {
             Some(_) => {}
             None => self.replica.check_vacant(path)?,
         }
-        self.wanted
-            .insert(path.to_owned(), Wanted { parent, bytes });
+        let (name, path) = (split(path).1.to_owned(), path.to_owned());
+        let wanted = Wanted {
+            path,
+            parent,
+            bytes,
+        };
+        self.wanted.insert((parent, name), wanted);
         Ok(())
     }
 
