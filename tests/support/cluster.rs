@@ -1,7 +1,7 @@
 //! Real Hadoop clusters, run by scripts/cluster.
 
 use super::witness::{Block, Jvm, Witness};
-use super::{Janitor, Run, bash, binary, eventually, temp_dir};
+use super::{Janitor, Run, bash, binary, eventually, eventually_some, temp_dir};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -325,10 +325,12 @@ impl Cluster {
     pub fn replica(&self, datanode: &str, block: &Block) -> PathBuf {
         let mut find = Command::new("find");
         find.arg(self.dir().join("data").join(datanode));
-        // Other tests' blocks may vanish meanwhile, which makes find's status useless.
-        let found = find.args(["-name", &format!("blk_{}", block.id)]).run();
-        let path = found.stdout.lines().next();
-        path.expect("the DataNode has the block").into()
+        find.args(["-path", &format!("*/finalized/*/blk_{}", block.id)]);
+        // A replica moves there when its block ends, which may be after `close`.
+        eventually_some("the DataNode has finished the block", || {
+            // Other tests' blocks may vanish meanwhile, which makes find's status useless.
+            find.run().stdout.lines().next().map(PathBuf::from)
+        })
     }
 
     /// Flips a byte of a replica, as a failing disk would.
