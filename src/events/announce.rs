@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::change::{Change, Happening, Subject};
 use super::replay::{MountPoint, Replayer, Stage};
@@ -13,14 +12,10 @@ use crate::fs::tree::{Life, Node, Origin};
 use crate::fs::{Caller, Filesystem, Moment, NodeId, Spot};
 use crate::hdfs::FileKind;
 
-/// On a shared mount, a watch that is older than this is known before names are raised to it.
-const WATCH_CHECK: Duration = Duration::from_millis(100);
-
 pub struct Announcer {
     fs: Arc<Filesystem>,
     replayer: Replayer,
     pub watches: Watches,
-    watches_checked: Moment,
 }
 
 /// An entry of a directory that is deleted with everything in it.
@@ -32,7 +27,6 @@ impl Announcer {
             watches: Watches::new(mount.device),
             replayer: Replayer::new(stage, mount),
             fs,
-            watches_checked: Moment::NEVER,
         }
     }
 
@@ -118,10 +112,7 @@ impl Announcer {
         if !self.fs.options.shared {
             return Some(change);
         }
-        if !self.watches_checked.is_within(WATCH_CHECK) {
-            self.watches.refresh(true).await;
-            self.watches_checked = Moment::now();
-        }
+        self.watches.check().await;
         match change {
             Change::At(spot, subject, happening) => Some(Change::At(
                 self.if_shown(Some(spot)).await?,

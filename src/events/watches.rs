@@ -6,10 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::fs::{Caller, NodeId};
+use crate::fs::{Caller, Moment, NodeId};
 
 /// Looking through every process's descriptors may take this share of one processor.
 const SEARCH_SHARE: u32 = 50;
+/// Or this share, while events wait for it.
+const CHECK_SHARE: u32 = 10;
+/// The longest that a check is trusted, and that the next one is put off.
+const CHECK_TIME: Duration = Duration::from_millis(100);
 
 /// Each watched node, with one watching process for each user that watches it.
 pub type Watchers = HashMap<NodeId, Vec<Caller>>;
@@ -21,6 +25,9 @@ pub struct Watches {
     descriptors: Vec<(u32, PathBuf)>,
     next_search: Instant,
     next_reading: Instant,
+    next_check: Instant,
+    /// When the last check ended, unless HDFS has reported changes since.
+    checked: Moment,
     pub current: Arc<Watchers>,
 }
 
@@ -32,7 +39,25 @@ impl Watches {
             descriptors: Vec::new(),
             next_search: Instant::now(),
             next_reading: Instant::now(),
+            next_check: Instant::now(),
+            checked: Moment::NEVER,
             current: Arc::default(),
+        }
+    }
+
+    /// HDFS has reported changes, and a watch may have been set just before them.
+    pub fn outdate(&mut self) {
+        self.checked = Moment::NEVER;
+    }
+
+    /// Makes sure of every watch that was set before the last call of `outdate`.
+    pub async fn check(&mut self) {
+        if !self.checked.is_within(CHECK_TIME) {
+            if self.next_check > Instant::now() {
+                tokio::time::sleep_until(self.next_check.into()).await;
+            }
+            self.refresh(true).await;
+            self.checked = Moment::now();
         }
     }
 
@@ -60,6 +85,7 @@ impl Watches {
         };
         if search {
             self.next_search = Instant::now() + search_cost * SEARCH_SHARE;
+            self.next_check = Instant::now() + CHECK_TIME.min(search_cost * CHECK_SHARE);
         }
         self.next_reading = Instant::now() + reading_cost * SEARCH_SHARE;
         (self.descriptors, self.current) = (descriptors, Arc::new(watchers));

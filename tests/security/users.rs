@@ -111,8 +111,8 @@ fn a_reader_of_a_file_cannot_write_through_its_owners_open_handle() {
     assert_eq!(mount.java().text(&mount.hdfs("log")), "root's");
 }
 
-/// What `user` is told while Java makes `hers/hidden` and then `done`.
-fn events_seen(user: User, mount: &Mount) -> String {
+/// Whether `user` hears of a file that Java makes in `hers` as soon as the watch is set.
+fn hears_of(user: User, mount: &Mount, name: &str) -> bool {
     let watch =
         "exec timeout 30 inotifywait -m -e create,modify,moved_to --format %f $M $M/hers 2>&1";
     let mut watcher = script_of(user, mount, watch)
@@ -123,31 +123,46 @@ fn events_seen(user: User, mount: &Mount) -> String {
         .lines()
         .map(Result::unwrap);
     // A watch that is refused hides everything.
-    let mut seen = Vec::new();
+    let mut heard = false;
     if lines.any(|line| line.contains("Watches established")) {
         script_of(user, mount, "ls $M").ok();
-        for name in ["hers/hidden", "done"] {
-            mount.java().write(&mount.hdfs(name), "text");
+        let done = format!("after-{name}");
+        for path in [&format!("hers/{name}"), &done] {
+            mount.java().write(&mount.hdfs(path), "text");
         }
-        seen.extend(lines.take_while(|line| line != "done"));
-        for name in ["hers/hidden", "done"] {
-            mount
-                .java()
-                .tool("dfs", &["-rm", "-skipTrash", &mount.hdfs(name)]);
-        }
+        let first = lines.find(|line| line == name || *line == done);
+        heard = first.expect("the watcher hears of the public file") == name;
     }
     let pid = nix::unistd::Pid::from_raw(watcher.id() as i32);
     nix::sys::signal::kill(pid, nix::sys::signal::SIGTERM).unwrap();
     watcher.wait().unwrap();
-    seen.join(" ")
+    heard
 }
 
 #[test]
 fn remote_events_reach_only_those_who_may_list_the_directory() {
     let mount = mount_with_secrets();
-    assert_contains(&events_seen(ALICE, &mount), "hidden");
+    assert!(hears_of(ALICE, &mount, "first"));
     script_of(ALICE, &mount, WARM_EVERY_CACHE).ok();
-    assert!(!events_seen(BOB, &mount).contains("hidden"));
+    assert!(!hears_of(BOB, &mount, "second"));
+}
+
+#[test]
+fn a_watch_that_is_set_amid_other_changes_is_known_before_the_next() {
+    let mount = mount_with_secrets();
+    std::thread::scope(|threads| {
+        let watching = threads.spawn(|| {
+            for round in 0..8 {
+                assert!(!hears_of(BOB, &mount, &format!("hidden{round}")));
+            }
+        });
+        for mode in [0o600, 0o400].into_iter().cycle() {
+            if watching.is_finished() {
+                break;
+            }
+            mount.java().chmod(&mount.hdfs("own"), mode);
+        }
+    });
 }
 
 #[test]

@@ -60,6 +60,7 @@ impl Interpreter {
             fs.freshness.restart();
         }
         poller.absorb_own_changes();
+        announcer.watches.outdate();
         let mut reading = Reading {
             fs: &fs,
             log: self,

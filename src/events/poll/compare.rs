@@ -43,6 +43,7 @@ impl Poller {
                 Err(error) => complete &= !error.is(crate::hdfs::ErrorKind::Unreachable),
             }
         }
+        announcer.watches.outdate();
         self.announce(difference, announcer).await;
         self.follow_moved_away(announcer).await;
         complete

@@ -238,6 +238,7 @@ impl Poller {
     /// Raises `MODIFY` for what other clients flush to watched files, which the log leaves out.
     pub async fn follow_open_files(&mut self, announcer: &mut Announcer) {
         self.find_open_files(&announcer.watches.current).await;
+        announcer.watches.outdate();
         let due = self
             .open_files
             .iter()
