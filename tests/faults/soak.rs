@@ -36,10 +36,10 @@ const FAULTS: [(&str, Fault); 12] = [
         scene.traffic.flows();
         scene
             .cluster
-            .transition(scene.cluster.active().unwrap().1, "Standby");
+            .transition(scene.cluster.active().1, "Standby");
     }),
     ("active NameNode frozen", |scene| {
-        scene.cluster.freeze(scene.cluster.active().unwrap().0);
+        scene.cluster.freeze(scene.cluster.active().0);
         scene.linger();
     }),
     ("safe mode", |scene| {

@@ -109,17 +109,28 @@ impl Turn {
                 daemon.starts_with("nn") || reports() >= wanted
             });
         }
-        if self.stage.ha && self.active().is_none() {
+        if self.stage.ha && self.find_active().is_none() {
             self.transition("nn0", "Active");
         }
         self.wait_until_ready(self.stage.datanodes);
     }
 
     /// The active NameNode and the other one.
-    pub fn active(&self) -> Option<(&'static str, &'static str)> {
+    pub fn active(&self) -> (&'static str, &'static str) {
+        eventually_some("a NameNode is active", || self.find_active())
+    }
+
+    fn find_active(&self) -> Option<(&'static str, &'static str)> {
         let is_active = |name| {
             let state = self.java().try_tool("haadmin", &["-getServiceState", name]);
-            state.is_ok_and(|state| state.trim() == "active")
+            if !matches!(
+                state.as_deref(),
+                Ok("active\n" | "standby\n" | "observer\n")
+            ) {
+                eprintln!("the state of {name} is {state:?}");
+            }
+            // The tool's own warnings come with its answer.
+            state.is_ok_and(|printed| printed.lines().any(|line| line == "active"))
         };
         [("nn0", "nn1"), ("nn1", "nn0")]
             .into_iter()
@@ -127,14 +138,14 @@ impl Turn {
     }
 
     pub fn kill_the_active_and_fail_over(&self) {
-        let (active, standby) = self.active().unwrap();
+        let (active, standby) = self.active();
         self.kill(active);
         self.transition(standby, "Active");
     }
 
     /// The active NameNode steps down to become `Standby` or `Observer`.
     pub fn fail_over(&self, leaving: &str) {
-        let (active, standby) = self.active().unwrap();
+        let (active, standby) = self.active();
         self.transition(active, "Standby");
         self.transition(standby, "Standby");
         self.transition(standby, "Active");
