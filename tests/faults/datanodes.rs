@@ -148,6 +148,25 @@ fn a_silent_replica_is_hedged_long_before_its_timeout() {
 }
 
 #[test]
+fn when_no_fresh_datanode_is_left_the_first_that_failed_is_tried_first() {
+    let cluster = FOUR_DATANODES.take();
+    let mount = mount_with_long_blocks(&cluster).mount();
+    let mut stream = Stream::begin(&mount, "f", 100 * KIB);
+    let mut victims = Vec::new();
+    for _ in 0..3 {
+        cluster.heal();
+        let victim = cluster.holders(&stream.path).remove(0);
+        cluster.kill(&victim);
+        victims.push(victim);
+        stream.write_and_sync(100 * KIB).unwrap();
+    }
+    let holders = cluster.holders(&stream.path);
+    assert!(holders.contains(&victims[0]), "{holders:?}, {victims:?}");
+    assert_eq!(mount.log().matches("repairing the pipeline").count(), 3);
+    stream.finish(1000);
+}
+
+#[test]
 fn a_corrupt_replica_is_reported_to_the_namenode() {
     let cluster = ONE_DATANODE.take();
     let (mount, java) = (

@@ -22,6 +22,7 @@ pub struct Replicas {
     pub exposed: bool,
     /// How many DataNodes the block started with. A small cluster is not a failure.
     original_count: usize,
+    /// Those that failed this block, the earliest first.
     dropped: Vec<DatanodeInfo>,
     /// Whether a fault has been put down to chance since the last acknowledgement.
     excused: bool,
@@ -117,7 +118,8 @@ impl Replicas {
                     file.update_pipeline(&old, &self.block).await?;
                     return Ok(pipeline);
                 }
-                Ok(_) if backoff.wait(file.deadline()).await => self.dropped.clear(),
+                // One more chance, in turn: the latest to fail is the likeliest to hang again.
+                Ok(_) if backoff.wait(file.deadline()).await => drop(remove(&mut self.dropped, 0)),
                 Ok(_) => return Err(Trouble::Fatal(self.too_few())),
                 Err(fault) => self.note_fault(file, fault)?,
             }
