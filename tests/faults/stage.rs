@@ -123,12 +123,6 @@ impl Turn {
     fn find_active(&self) -> Option<(&'static str, &'static str)> {
         let is_active = |name| {
             let state = self.java().try_tool("haadmin", &["-getServiceState", name]);
-            if !matches!(
-                state.as_deref(),
-                Ok("active\n" | "standby\n" | "observer\n")
-            ) {
-                eprintln!("the state of {name} is {state:?}");
-            }
             // The tool's own warnings come with its answer.
             state.is_ok_and(|printed| printed.lines().any(|line| line == "active"))
         };
